@@ -1,0 +1,1 @@
+"""Turns each kernel of a plan into vectorised machine code."""

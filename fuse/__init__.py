@@ -1,0 +1,1 @@
+"""Makes NumPy functions fast on the CPU."""

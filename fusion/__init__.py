@@ -1,0 +1,1 @@
+"""Turns a graph into stages and groups the stages into kernels."""

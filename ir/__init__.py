@@ -1,0 +1,1 @@
+"""The intermediate representations: graphs, stages and loops, and the types they share."""

@@ -1,0 +1,184 @@
+"""The graph: a pure program over whole arrays, in a dozen kinds of node.
+
+Casts and broadcasts are explicit. Shapes are part of each node's type, so needing a shape is never a
+use of a node. `fuse.ir.builder` makes nodes; nothing else should.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fuse.ir.index import Index, Shape
+from fuse.ir.ops import Array, DType
+
+
+class Line(NamedTuple):
+    """A place in the user's source."""
+
+    file: str = "<unknown>"
+    number: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    dtype: DType
+    shape: Shape
+    args: tuple[Node, ...]
+    serial: int = field(kw_only=True)
+    """The place in program order, which is always after the node's operands."""
+    line: Line = field(kw_only=True)
+
+    def __repr__(self) -> str:
+        return f"%{self.serial}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Input(Node):
+    """The array or scalar that the call supplies as input `slot`. Strides count elements."""
+
+    slot: int
+    strides: Shape
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant(Node):
+    """A C-ordered array that the program itself holds; most have no dimensions."""
+
+    value: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Empty(Node):
+    """An array of unspecified contents."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Iota(Node):
+    """The int64 value of an index expression at each position: a range, or a size used as a number."""
+
+    index: Index
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Map(Node):
+    """A scalar operation on operands of this node's shape."""
+
+    op: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class View(Node):
+    """`args[0][index]` at each position: any slice, transpose, broadcast, reshape, roll or repeat."""
+
+    index: tuple[Index, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Concat(Node):
+    axis: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gather(Node):
+    """`args[0][args[1], args[2], ...]`, with one int64 index of this node's shape per axis, all in range."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scatter(Node):
+    """A copy of `args[0]` in which each element of `args[1]` is stored at `args[2], args[3], ...`.
+
+    Elements are stored in C order, so the last wins, or are merged with what is there by `combiner`.
+    A store to a slice is a scatter whose indices are iotas.
+    """
+
+    combiner: str | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduce(Node):
+    """A fold over `axes`, which the result lacks.
+
+    `combiner` is an op with an identity, or one of `SPECIAL_FOLDS`.
+    """
+
+    combiner: str
+    axes: tuple[int, ...]
+
+
+SPECIAL_FOLDS = {
+    "dot": "a sum that need only be as accurate as BLAS",
+    "deviance": "the sum of squared distances from the mean, of real floats",
+    "argmax": "the first position of the greatest value or of a NaN, counted in C order over the folded axes",
+    "argmin": "the same for the least value",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan(Node):
+    """Every step of a sequential fold along `axis` by any binary op; the first is the first element."""
+
+    combiner: str
+    axis: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Extern(Node):
+    """A pure call that NumPy runs on read-only operands. It has no value itself; `Result`s read it.
+
+    `function` returns a tuple of arrays that nothing else refers to, typed and laid out as the results
+    say. It may raise, so it runs even if no result is used.
+    """
+
+    name: str
+    function: Callable[..., tuple[Array, ...]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(Node):
+    """Array number `position` from the extern `args[0]`, packed with its axes in `order`, outermost first."""
+
+    position: int
+    order: tuple[int, ...]
+
+
+class Output(NamedTuple):
+    """A new array for the caller, packed with its axes in `order`, outermost first."""
+
+    node: Node
+    order: tuple[int, ...]
+
+
+class Write(NamedTuple):
+    """The final contents of an input that the program changes: usually a chain of scatters into it."""
+
+    target: Input
+    node: Node
+
+
+@dataclass(frozen=True)
+class Graph:
+    outputs: tuple[Output, ...]
+    writes: tuple[Write, ...] = ()
+    checks: tuple[Node, ...] = ()
+    """Externs, and 0-d booleans that must be true. If one fails the call is abandoned with no input changed."""
+
+    @property
+    def nodes(self) -> list[Node]:
+        """The nodes that the results need, in program order."""
+        return ancestors([*(o.node for o in self.outputs), *(n for w in self.writes for n in w), *self.checks])
+
+
+def ancestors(roots: Iterable[Node]) -> list[Node]:
+    """The roots and all that they depend on, in program order."""
+    found, pending = set(), list(roots)
+    while pending:
+        node = pending.pop()
+        if node not in found:
+            found.add(node)
+            pending.extend(node.args)
+    return sorted(found, key=lambda node: node.serial)

@@ -1,0 +1,106 @@
+"""The table of scalar operations: one row gives every pass an operation's meaning, cost and identity."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, Any]
+
+BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
+DTYPES = tuple(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))  # noqa: SIM905
+
+
+@dataclass(frozen=True)
+class Op:
+    """An operation on single elements. Its operands have the types of one of NumPy's loops for it."""
+
+    name: str
+    reference: Callable[..., Any]
+    cost: float
+    """Roughly, instructions per vector of 32-bit elements."""
+    identity: Callable[[DType], Any] | None = None
+    """The start of a fold. An operation that has one may be folded in any order."""
+
+
+def _extreme(sign: int) -> Callable[[DType], Any]:
+    def identity(dtype: DType) -> Any:
+        if dtype.kind in "iu":
+            return np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min
+        return {"b": sign > 0, "f": sign * np.inf, "c": complex(sign * np.inf, sign * np.inf)}[dtype.kind]
+
+    return identity
+
+
+def _make_complex(real: Array, imag: Array) -> Array:
+    result = np.empty(np.broadcast(real, imag).shape, np.result_type(real, np.complex64))
+    result.real, result.imag = real, imag
+    return result
+
+
+_IDENTITIES: dict[str, Callable[[DType], Any]] = {
+    **dict.fromkeys(["add", "bitwise_or", "bitwise_xor"], lambda _: 0),
+    **dict.fromkeys(["fmax", "fmin"], lambda _: np.nan),
+    "multiply": lambda _: 1,
+    "bitwise_and": lambda dtype: ~dtype.type(0),
+    "maximum": _extreme(-1),
+    "minimum": _extreme(1),
+}
+
+_UFUNCS_BY_COST = {
+    1: "add subtract multiply negative absolute conjugate bitwise_and bitwise_or bitwise_xor invert copysign signbit "
+    "equal not_equal less less_equal greater greater_equal isnan isinf isfinite floor ceil trunc rint",
+    3: "maximum minimum fmax fmin sign left_shift right_shift bitwise_count",
+    8: "divide sqrt nextafter spacing ldexp",
+    16: "exp exp2 expm1 log log2 log10 log1p tanh hypot",
+    30: "sin cos tan arcsin arccos arctan arctan2 sinh cosh arcsinh arccosh arctanh cbrt logaddexp logaddexp2",
+    50: "power floor_divide remainder fmod gcd",
+}
+
+OPS = {
+    op.name: op
+    for op in [
+        *(
+            Op(name, getattr(np, name), cost, _IDENTITIES.get(name))
+            for cost, names in _UFUNCS_BY_COST.items()
+            for name in names.split()
+        ),
+        Op("where", np.where, 1),
+        Op("real", np.real, 0),
+        Op("imag", np.imag, 0),
+        Op("complex", _make_complex, 0),
+        Op("mantissa", lambda x: np.frexp(x)[0], 6),
+        Op("exponent", lambda x: np.frexp(x)[1], 6),
+        # Only folds and the compiler's own formulas may use it: it rounds once or twice, as the target likes.
+        Op("multiply_add", lambda a, b, c: a * b + c, 1),
+        Op("copy", np.asarray, 0),
+        Op("cast", np.asarray, 1),
+        Op("bitcast", np.asarray, 0),
+    ]
+}
+
+
+def evaluate(op: str, args: Sequence[Any], dtype: DType) -> Array:
+    """NumPy's value of the operation, as an array of `dtype`."""
+    with np.errstate(all="ignore"):
+        if op == "power" and dtype.kind == "i":
+            # The tracer checks for negative exponents; the value there is arbitrary.
+            args = [args[0], np.maximum(args[1], 0)]
+        result = np.asarray(OPS[op].reference(*args))
+        if result.dtype.kind == "c" and dtype.kind not in "cb" and op == "cast":
+            result = result.real
+        return result.view(dtype) if op == "bitcast" else result.astype(dtype, copy=False)
+
+
+def identity(op: str, dtype: DType) -> np.generic:
+    start = OPS[op].identity
+    assert start is not None, f"{op} cannot be folded"
+    value: np.generic = dtype.type(start(dtype))
+    return value
+
+
+def cost(op: str, dtype: DType) -> float:
+    """The cost of one operation with a result of `dtype`, in the units of `Op.cost`."""
+    return OPS[op].cost * (4 if dtype.kind == "c" else 1) * (1.5 if OPS[op].cost > 3 and dtype.itemsize > 4 else 1)

@@ -1,0 +1,97 @@
+"""A compiled graph as the runtime sees it: machine code, buffers, and the steps that use them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from fuse.ir.graph import Line
+from fuse.ir.index import Index, Shape, product
+from fuse.ir.ops import Array, DType
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Buffer:
+    """An array in memory. Strides count elements, and only an input's may leave gaps or be negative."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    home: Literal["input", "constant", "output", "result", "temporary"] = "temporary"
+    """Who provides the memory: the caller, the program, a new ndarray, an extern, or the call's arena."""
+    slot: int = 0
+    """Which of the trace's inputs, for an input."""
+    value: Array | None = None
+    """The contents, for a constant."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def bytes(self) -> Index:
+        return product(self.shape) * self.dtype.itemsize
+
+
+class Window(NamedTuple):
+    """A strided view of a buffer; the offset and strides count elements."""
+
+    buffer: Buffer
+    offset: Index
+    shape: Shape
+    strides: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """Runs `void function(ptr params, i64 first, i64 stop, ptr scratch)` over all of `range(tiles)`.
+
+    Disjoint ranges of tiles may run at once, each with scratch memory of its own, aligned to 64 bytes.
+    `params` points to a 64-bit word for each entry: a buffer's address or a size's value.
+    """
+
+    function: str
+    params: tuple[Buffer | Index, ...]
+    tiles: Index
+    scratch_bytes: Index
+    work: Index
+    """An estimate of the nanoseconds that one thread would take."""
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """Calls Python with a read-only ndarray for each window. It returns a tuple with an array for each result.
+
+    An unused result is None. If the function raises an `Exception`, the call is abandoned.
+    """
+
+    name: str
+    function: Callable[..., tuple[Array, ...]]
+    args: tuple[Window, ...]
+    results: tuple[Buffer | None, ...]
+    line: Line
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Abandons the call unless the buffer's one boolean is true."""
+
+    buffer: Buffer
+    line: Line
+
+
+Step: TypeAlias = Launch | Call | Check
+
+
+@dataclass(frozen=True)
+class Program:
+    """No step writes an input before the last call and the last check."""
+
+    modules: tuple[str, ...]
+    """LLVM text that defines the launched functions."""
+    steps: tuple[Step, ...]
+    outputs: tuple[Buffer, ...]
+    """By `Computed.position`; each is a distinct buffer whose home is "output" or "result"."""
+    offsets: dict[Buffer, Index]
+    """Where each temporary starts in the arena, in bytes: always a multiple of 64."""
+    arena_bytes: Index
+    kernels: int

@@ -1,0 +1,83 @@
+"""The machine that code is compiled for: every number that a cost decision uses."""
+
+import functools
+import os
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+
+_X86_LEVELS = {
+    "x86-64": "sse2",
+    "x86-64-v2": "sse2 sse3 ssse3 sse4.1 sse4.2 popcnt",
+    "x86-64-v3": "sse2 sse3 ssse3 sse4.1 sse4.2 popcnt avx avx2 fma f16c bmi bmi2",
+    "x86-64-v4": "sse2 sse3 ssse3 sse4.1 sse4.2 popcnt avx avx2 fma f16c bmi bmi2 avx512f avx512bw avx512dq avx512vl",
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: frozenset[str]
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+    l3_bytes: int = 16 << 20
+    cores: int = 2
+    """Of the machine, not of the thread pool: a plan, and so its rounding, is the same at any thread count."""
+
+    line_bytes = 64
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.features & {"avx512bw", "neon"} else 16
+
+    @property
+    def has_fma(self) -> bool:
+        return bool(self.features & {"fma", "neon"})
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether a masked load or store is one instruction."""
+        return "avx2" in self.features
+
+    def prefers_blas(self, rows: int, columns: int, depth: int, itemsize: int) -> bool:
+        """Whether a matrix product is so large that BLAS's blocking gains more than fusing with it would."""
+        return min(rows, columns, depth) >= 256 and depth * columns * itemsize > 4 * self.l2_bytes
+
+
+AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))
+
+
+def _cache_bytes() -> dict[str, int]:
+    """The cache sizes that Linux reports; elsewhere the defaults stand."""
+    sizes = {}
+    for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        level, kind = ((cache.parent / name).read_text().strip() for name in ("level", "type"))
+        if kind != "Instruction" and level in "123":
+            sizes[f"l{level}_bytes"] = int(cache.read_text().strip().rstrip("K")) << 10
+    return sizes
+
+
+@functools.cache
+def named_target(name: str) -> Target:
+    """The host (`"native"`), or the host held to a level of x86-64."""
+    import llvmlite.binding as llvm
+
+    cpu = llvm.get_host_cpu_name()
+    features = frozenset(feature for feature, present in llvm.get_host_cpu_features().items() if present)
+    if platform.machine() in ("arm64", "aarch64"):
+        features |= {"neon"}
+    if name != "native":
+        runnable = [level for level, needs in _X86_LEVELS.items() if set(needs.split()) <= features]
+        if name not in runnable:
+            raise ValueError(f"FUSE_TARGET is {name!r}; this machine can run {', '.join(['native', *runnable])}")
+        cpu, features = name, frozenset(_X86_LEVELS[name].split())
+    return Target(llvm.get_process_triple(), cpu, features, cores=os.cpu_count() or 1, **_cache_bytes())
+
+
+def current_target() -> Target:
+    return named_target(os.environ.get("FUSE_TARGET") or "native")

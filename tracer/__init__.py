@@ -1,0 +1,1 @@
+"""Runs a NumPy function on stand-in arrays and records what it computes."""

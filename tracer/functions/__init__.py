@@ -1,0 +1,1 @@
+"""NumPy functions by family, each a short composition of the primitives."""

@@ -344,7 +344,7 @@ def bounds(index: Index) -> tuple[Index, Index] | None:
         return index, index
     low: Index = 0
     high: Index = 0
-    for atom in sorted(reversed(atoms(index)), key=_outermost_first):
+    for atom in sorted(atoms(index), key=_outermost_first):
         step, rest = linear_part(index, atom) if atom.varies else (0, index)
         if step == 0:
             continue

@@ -1,0 +1,107 @@
+"""Exponentials and hyperbolic functions, all from `x = n ln 2 + r` with a whole `n` and a small `r`."""
+
+from fuse.codegen.builder import F32, Value
+from fuse.codegen.scalar import avx512
+from fuse.codegen.scalar.coefficients import COTH, EXP, EXP2, EXPM1, LN2
+from fuse.codegen.scalar.floats import (
+    absolute,
+    at_least,
+    at_most,
+    clamp,
+    copysign,
+    fma,
+    horner,
+    limits,
+    polynomial,
+    power_of_two,
+    rounder,
+    scale,
+)
+from fuse.codegen.scalar.pairs import Pair, split_constant
+
+_LN2 = float(LN2)
+
+
+def saturation(x: Value) -> float:
+    """A size past which `exp` is zero or infinite."""
+    return float(limits(x).maxexp)
+
+
+def _reduce(x: Value) -> tuple[Value, Value, float]:
+    """`n`, an exact `r` and a small `c` with `x = n ln 2 + r + n c`."""
+    high, low = split_constant(LN2, x, spare_bits=limits(x).nexp + 1)
+    n = fma(x, 1 / _LN2, rounder(x)) - rounder(x)
+    return n, fma(n, -high, x), -low
+
+
+def exp_parts(x: Value, low: Value | None = None) -> tuple[Value, Value]:
+    """`m` near 1 and a whole `n` with `exp(x + low) = m * 2**n`, for `x` up to twice the saturation."""
+    n, r, c = _reduce(x)
+    r = fma(n, c, r) if low is None else r + fma(n, c, low)
+    return fma(fma(polynomial(r, EXP), r, 1), r, 1), n
+
+
+def exp(x: Value) -> Value:
+    return scale(*exp_parts(clamp(x, saturation(x))))
+
+
+def exp_of_pair(x: Pair) -> Value:
+    bounded = clamp(x.high, saturation(x.high))
+    return scale(*exp_parts(bounded, bounded.eq(x.high).select(x.low, 0)))
+
+
+def exp2(x: Value) -> Value:
+    x = clamp(x, 1.5 * limits(x).maxexp)
+    n = x + rounder(x) - rounder(x)
+    r = x - n
+    return scale(fma(polynomial(r, EXP2), r, 1), n)
+
+
+def _negligible_exponent(x: Value) -> int:
+    """An `n` for which `1 + 2**-n` and `1 - 2**-n` round to 1."""
+    return limits(x).nmant + 4
+
+
+def expm1(x: Value) -> Value:
+    n, exact, c = _reduce(at_most(at_least(x, -_LN2 * _negligible_exponent(x)), saturation(x)))
+    r = fma(n, c, exact)
+    rest = fma(r * r, polynomial(r, EXPM1), n * c)
+    # The terms that cancel are exact, and meet first.
+    one = power_of_two(-at_most(n, _negligible_exponent(x)))
+    return copysign(scale(1 - one + exact + rest, n), x)
+
+
+def _half_sum_of_exponentials(x: Value, sign: int) -> Value:
+    """`(exp(|x|) + sign * exp(-|x|)) / 2`, as `2**(n - 1) * (a cosh r + b sinh r)`."""
+    n, exact, c = _reduce(at_most(absolute(x), saturation(x)))
+    r = fma(n, c, exact)
+    square, coefficients = r * r, EXPM1[x.dtype.itemsize]
+    even, odd = square * horner(square, coefficients[::2]), fma(square * r, horner(square, coefficients[1::2]), n * c)
+    small = power_of_two(at_most(n, _negligible_exponent(x)) * -2) * sign
+    a, b = 1 + small, 1 - small
+    return scale(fma(b, exact, a) + fma(a, even, b * odd), n - 1)
+
+
+def sinh(x: Value) -> Value:
+    return copysign(_half_sum_of_exponentials(x, -1), x)
+
+
+def cosh(x: Value) -> Value:
+    return _half_sum_of_exponentials(x, 1)
+
+
+def tanh(x: Value) -> Value:
+    """`t + (1 - t²) r / (r coth r + t r)`, where `|x| = n ln 2 / 2 + r` and `t = (2**n - 1) / (2**n + 1)`."""
+    step = _LN2 / 2
+    size = at_most(absolute(x), step * _negligible_exponent(x))
+    # Rounding n down makes both terms positive, so nothing cancels.
+    shifted = fma(size - 0.499 * step, 1 / step, rounder(x))
+    n = shifted - rounder(x)
+    r = fma(n, -step, size)
+    if x.dtype == F32 and avx512.is_available(x):
+        t = avx512.lookup([(2**k - 1) / (2**k + 1) for k in range(32)], shifted)
+    else:
+        power = power_of_two(n)
+        t = (power - 1) / (power + 1)
+    denominator = fma(fma(polynomial(r * r, COTH), r, t), r, 1)
+    return copysign(fma(fma(-t, t, 1), r / denominator, t), x)

@@ -1,0 +1,167 @@
+"""What formulas over float32 and float64 are made of: signs, rounding, exponents and polynomials."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuse.codegen.builder import I32, Operand, Value
+from fuse.codegen.scalar import avx512
+from fuse.ir.ops import BOOL
+
+
+def limits(x: Value) -> np.finfo[Any]:
+    return np.finfo(x.dtype)
+
+
+def bits(x: Value) -> Value:
+    return x.bitcast(np.dtype(f"i{x.dtype.itemsize}"))
+
+
+def choose(condition: Value, then: float, otherwise: float, like: Value) -> Value:
+    return condition.select(like.like(then), otherwise)
+
+
+def absolute(x: Value) -> Value:
+    return x.intrinsic("fabs")
+
+
+def sqrt(x: Value) -> Value:
+    return x.intrinsic("sqrt")
+
+
+def copysign(magnitude: Operand, sign: Value) -> Value:
+    return sign.like(magnitude).intrinsic("copysign", sign)
+
+
+def flip_sign(x: Value, sign: Value) -> Value:
+    """`x`, negated where the top bit of `sign` is set."""
+    return (bits(x) ^ (bits(sign) & 1 << 8 * x.dtype.itemsize - 1)).bitcast(x.dtype)
+
+
+def signbit(x: Value) -> Value:
+    return bits(x) < 0
+
+
+def isnan(x: Value) -> Value:
+    return x.function.emit(BOOL, x.lanes, f"fcmp uno {x}, {x.ref}")
+
+
+def isinf(x: Value) -> Value:
+    return absolute(x).eq(math.inf)
+
+
+def isfinite(x: Value) -> Value:
+    return absolute(x) < math.inf
+
+
+def at_most(x: Value, bound: Operand) -> Value:
+    """One instruction. A NaN in `x` stays and a NaN bound is ignored, as in `at_least`."""
+    return (x > bound).select(bound, x)
+
+
+def at_least(x: Value, bound: Operand) -> Value:
+    return (x < bound).select(bound, x)
+
+
+def clamp(x: Value, bound: float) -> Value:
+    return at_most(at_least(x, -bound), bound)
+
+
+def fma(a: Value, b: Operand, c: Operand) -> Value:
+    """`a * b + c`, rounded once if the target can and otherwise twice."""
+    return a.intrinsic("fma", b, c) if a.function.target.has_fma else a * b + c
+
+
+def horner(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = fma(total, x, coefficient)
+    return total
+
+
+def polynomial(x: Value, table: Mapping[int, Sequence[float]]) -> Value:
+    coefficients = table[x.dtype.itemsize]
+    if len(coefficients) < 9:
+        return horner(x, coefficients)
+    # Two chains halve the latency. The constant term goes in last, so that the sum rounds only once at full size.
+    square = x * x
+    rest = fma(horner(square, coefficients[2::2]), x, horner(square, coefficients[1::2]))
+    return fma(rest, x, coefficients[0])
+
+
+def rounder(x: Value) -> float:
+    """Adding this rounds a small number to an integer, which the low bits of the sum then hold."""
+    return 1.5 * 2.0 ** limits(x).nmant
+
+
+def _can_round(x: Value) -> bool:
+    return bool(x.function.target.features & {"sse4.1", "neon"})
+
+
+def rint(x: Value) -> Value:
+    if _can_round(x):
+        return x.intrinsic("roundeven")
+    size, whole = absolute(x), 2.0 ** limits(x).nmant
+    return (size < whole).select(copysign(size + whole - whole, x), x)
+
+
+def floor(x: Value) -> Value:
+    if _can_round(x):
+        return x.intrinsic("floor")
+    nearest = rint(x)
+    return nearest - choose(nearest > x, 1, 0, x)
+
+
+def ceil(x: Value) -> Value:
+    return x.intrinsic("ceil") if _can_round(x) else -floor(-x)
+
+
+def trunc(x: Value) -> Value:
+    return x.intrinsic("trunc") if _can_round(x) else copysign(floor(absolute(x)), x)
+
+
+def power_of_two(n: Value) -> Value:
+    """For a whole float `n` among the exponents of normal numbers."""
+    if avx512.is_available(n):
+        return avx512.scale(n.like(1), n)
+    return (bits(n + (rounder(n) + limits(n).maxexp - 1)) << limits(n).nmant).bitcast(n.dtype)
+
+
+def scale(x: Value, n: Value) -> Value:
+    """`x * 2**n`, rounded once, for `x` near 1 and a whole float `n` up to 1.5 times the largest exponent."""
+    if avx512.is_available(x):
+        return avx512.scale(x, n)
+    half = fma(n, 0.5, rounder(n)) - rounder(n)
+    return x * power_of_two(half) * power_of_two(n - half)
+
+
+def decompose(x: Value, low: float) -> tuple[Value, Value]:
+    """The `m` in [low, 2 * low) and the whole float `e` with `x = m * 2**e`, for positive finite `x`."""
+    info = limits(x)
+    subnormal = x < float(info.smallest_normal)
+    word = bits(subnormal.select(x * 2.0**info.nmant, x))
+    exponent = word - int(x.dtype.type(low).view(word.dtype)) >> info.nmant
+    mantissa = (word - (exponent << info.nmant)).bitcast(x.dtype)
+    return mantissa, exponent.to(I32).to(x.dtype) - choose(subnormal, info.nmant, 0, x)
+
+
+def is_regular(x: Value) -> Value:
+    """Whether `x` is finite and not zero."""
+    return isfinite(x) & x.ne(0)
+
+
+def frexp(x: Value) -> tuple[Value, Value]:
+    """As in C, but the exponent is a float."""
+    mantissa, exponent = decompose(absolute(x), 0.5)
+    regular = is_regular(x)
+    return regular.select(copysign(mantissa, x), x), regular.select(exponent, 0)
+
+
+def ldexp(x: Value, n: Value) -> Value:
+    """`x * 2**n` for any `x` and any finite whole float `n`."""
+    if avx512.is_available(x):
+        return avx512.scale(x, n)
+    mantissa, exponent = frexp(x)
+    return scale(mantissa, clamp(exponent + n, 1.5 * limits(x).maxexp))

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fuse.codegen.builder import Value
-from fuse.codegen.scalar import exponential, logarithm
+from fuse.codegen.scalar import complex_arithmetic, exponential, logarithm, power, trigonometry
 from fuse.codegen.scalar.arithmetic import ARITHMETIC_OPS, nextafter, spacing, widen
 from fuse.codegen.scalar.casts import cast
+from fuse.codegen.scalar.complex_functions import COMPLEX_FUNCTIONS
 from fuse.codegen.scalar.integers import BOOLEAN_OPS, INTEGER_OPS
 from fuse.codegen.scalar.number import Complex, Number
 from fuse.ir.ops import BOOL, DType
@@ -31,19 +32,34 @@ _FLOAT_OPS: dict[str, Callable[..., Value]] = {
     "arctanh": logarithm.arctanh,
     "logaddexp": logarithm.logaddexp,
     "logaddexp2": logarithm.logaddexp2,
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
+    "tan": trigonometry.tan,
+    "arcsin": trigonometry.arcsin,
+    "arccos": trigonometry.arccos,
+    "arctan": trigonometry.arctan,
+    "arctan2": trigonometry.arctan2,
+    "power": power.power,
+    "cbrt": power.cbrt,
+    "hypot": power.hypot,
 }
 
 _OPS_BY_KIND = {"b": BOOLEAN_OPS, "i": INTEGER_OPS, "u": INTEGER_OPS, "f": _FLOAT_OPS}
+_COMPLEX_OPS = {**complex_arithmetic.COMPLEX_ARITHMETIC_OPS, **COMPLEX_FUNCTIONS}
 
 
 def apply(op: str, args: Sequence[Number], dtype: DType) -> Number:
     """Emit `op` into its operands' function. `dtype` is the type of the result."""
-    reals = [arg for arg in args if isinstance(arg, Value)]
     if op == "copy":
         return args[0]
     if op == "cast":
         return _cast(args[0], dtype)
-    return _apply_real(op, reals, dtype)
+    reals = [arg for arg in args if isinstance(arg, Value)]
+    if len(reals) == len(args):
+        return _apply_real(op, reals, dtype)
+    if op in _RELATIONS:
+        return complex_arithmetic.compare(_RELATIONS[op], *(arg for arg in args if isinstance(arg, Complex)))
+    return _COMPLEX_OPS[op](*args)
 
 
 def _cast(x: Number, dtype: DType) -> Number:

@@ -71,23 +71,27 @@ def expm1(x: Value) -> Value:
     return copysign(scale(1 - one + exact + rest, n), x)
 
 
-def _half_sum_of_exponentials(x: Value, sign: int) -> Value:
-    """`(exp(|x|) + sign * exp(-|x|)) / 2`, as `2**(n - 1) * (a cosh r + b sinh r)`."""
-    n, exact, c = _reduce(at_most(absolute(x), saturation(x)))
+def sinh_and_cosh_parts(x: Value) -> tuple[Value, Value, Value]:
+    """`s`, `c` and a whole `n` with `sinh x = s * 2**n` and `cosh x = c * 2**n`."""
+    n, exact, c = _reduce(at_most(absolute(x), 2 * saturation(x)))
     r = fma(n, c, exact)
     square, coefficients = r * r, EXPM1[x.dtype.itemsize]
     even, odd = square * horner(square, coefficients[::2]), fma(square * r, horner(square, coefficients[1::2]), n * c)
-    small = power_of_two(at_most(n, _negligible_exponent(x)) * -2) * sign
-    a, b = 1 + small, 1 - small
-    return scale(fma(b, exact, a) + fma(a, even, b * odd), n - 1)
+    small = power_of_two(fma(at_most(n, _negligible_exponent(x)), -2, -1))
+    # The result is a cosh r + b sinh r, with a and b one way round or the other.
+    a, b = 0.5 - small, 0.5 + small
+    odd_sum = fma(b, exact, a) + fma(a, even, b * odd)
+    return copysign(odd_sum, x), fma(a, exact, 0.5) + fma(b, even, fma(a, odd, small)), n
 
 
 def sinh(x: Value) -> Value:
-    return copysign(_half_sum_of_exponentials(x, -1), x)
+    s, _, n = sinh_and_cosh_parts(x)
+    return scale(s, at_most(n, 1.5 * limits(x).maxexp))
 
 
 def cosh(x: Value) -> Value:
-    return _half_sum_of_exponentials(x, 1)
+    _, c, n = sinh_and_cosh_parts(x)
+    return scale(c, at_most(n, 1.5 * limits(x).maxexp))
 
 
 def tanh(x: Value) -> Value:

@@ -2,11 +2,15 @@
 
 import operator
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from fuse.codegen.builder import F32, F64, I32, I64, U8, Value
+from fuse.codegen.scalar.pairs import Pair
 from fuse.ir.ops import BOOL
+
+Factor = TypeVar("Factor", Value, Pair)
 
 
 def _is_signed(x: Value) -> bool:
@@ -77,7 +81,7 @@ def _gcd(a: Value, b: Value) -> Value:
     return a.function.loop(start, lambda _, y: y.ne(0).any(), step)[0].bitcast(a.dtype)
 
 
-def repeated_product(x: Value, count: int) -> Value:
+def repeated_product(x: Factor, count: int) -> Factor:
     """`x ** count` by squaring, for a positive count."""
     result = x
     for digit in f"{count:b}"[1:]:

@@ -6,9 +6,9 @@ from fractions import Fraction
 from fuse.codegen.builder import Value
 from fuse.codegen.scalar import avx512, pairs
 from fuse.codegen.scalar.coefficients import ATANH, LN2, LN10, LOG
-from fuse.codegen.scalar.exponential import exp, exp2
+from fuse.codegen.scalar.exponential import exp_of_pair
 from fuse.codegen.scalar.floats import absolute, choose, copysign, decompose, fma, isfinite, limits, polynomial
-from fuse.codegen.scalar.pairs import Pair, ordered_sum, product, residual, split_constant
+from fuse.codegen.scalar.pairs import Pair, exact_sum, ordered_sum, product, residual, split_constant
 
 
 def reduce(x: Value) -> tuple[Value, Value]:
@@ -47,14 +47,15 @@ def log(x: Value) -> Value:
     return _add_octaves(e, fma(s, t, f))
 
 
-def _log_in_base(x: Value, log_base: Fraction) -> Value:
+def _log_in_base(x: Value, log_base: Fraction, low: Value | None = None) -> Value:
     """Rounds only once at full size, so that a power of the base gives a whole number."""
     m, e = reduce(x)
     f, s, t = _series(m)
-    (high, low), (octave_high, octave_low) = split_constant(1 / log_base, x), _split(LN2 / log_base, x)
-    head = pairs.multiply_add(f, high, e if log_base == LN2 else e * octave_high)
-    rest = fma(f, low, head.low if log_base == LN2 else fma(e, octave_low, head.low))
-    return isfinite(e).select(head.high + fma(s * t, high, rest), e)
+    (factor, factor_low), (octave, octave_low) = split_constant(1 / log_base, x), _split(LN2 / log_base, x)
+    linear = product(f, factor)
+    head = ordered_sum(e * octave, linear.high)
+    rest = fma(f, factor_low, fma(e, octave_low, head.low + linear.low))
+    return isfinite(e).select(head.high + fma(s * t if low is None else fma(s, t, low / x), factor, rest), e)
 
 
 def log2(x: Value) -> Value:
@@ -85,10 +86,10 @@ def half_log_as_pair(m: Value, e: Value) -> Pair:
     square = product(s, s)
     cube, z = square * s, square.high
     third, third_low = split_constant(Fraction(1, 3), m)
-    head = pairs.multiply_add(cube.high, third, s)
-    low = fma(s_low, fma(z, z, z) + 1, fma(cube.low, third, head.low))
+    head = fma(cube.high, third, s)
+    low = fma(s_low, fma(z, z + 1, 1), fma(cube.low, third, residual(cube.high, third, s - head)))
     high, octave_low = _split(LN2 / 2, e)
-    total = ordered_sum(e * high, head.high)
+    total = ordered_sum(e * high, head)
     low = fma(e, octave_low, low + total.low)
     return ordered_sum(total.high, fma(cube.high, fma(z, polynomial(z, ATANH), third_low), low))
 
@@ -120,16 +121,18 @@ def arctanh(x: Value) -> Value:
     return (size < _square_is_negligible(x)).select(x, copysign(log_of_pair(ratio) * 0.5, x))
 
 
-def _larger_and_gap(a: Value, b: Value) -> tuple[Value, Value]:
+def _larger_and_gap(a: Value, b: Value) -> tuple[Value, Pair]:
     """The gap is not positive, and is zero between equal infinities."""
-    return (a > b).select(a, b), a.eq(b).select(0, -absolute(a - b))
+    larger, smaller = (a > b).select(a, b), (a > b).select(b, a)
+    return larger, pairs.where(a.eq(b), Pair(a.like(0), a.like(0)), exact_sum(smaller, -larger))
 
 
 def logaddexp(a: Value, b: Value) -> Value:
     larger, gap = _larger_and_gap(a, b)
-    return larger + log1p(exp(gap))
+    return larger + log1p(exp_of_pair(gap))
 
 
 def logaddexp2(a: Value, b: Value) -> Value:
     larger, gap = _larger_and_gap(a, b)
-    return fma(log1p(exp2(gap)), float(1 / LN2), larger)
+    total = ordered_sum(a.like(1), exp_of_pair(gap * Pair(*map(a.like, split_constant(LN2, a)))))
+    return larger + _log_in_base(total.high, LN2, total.low)

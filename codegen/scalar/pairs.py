@@ -49,12 +49,6 @@ def exact_sum(a: Value, b: Operand) -> Pair:
     return Pair(high, (a - (high - from_b)) + (b - from_b))
 
 
-def multiply_add(a: Value, b: Operand, c: Value) -> Pair:
-    """`a * b + c`, where `c` is zero or not much smaller than the product."""
-    high = fma(a, b, c)
-    return Pair(high, residual(a, b, c - high))
-
-
 @dataclass(frozen=True)
 class Pair:
     """The operations assume that nothing overflows or underflows."""
@@ -69,7 +63,10 @@ class Pair:
         total = exact_sum(self.high, other)
         return ordered_sum(total.high, total.low + self.low)
 
-    def __mul__(self, other: Operand) -> Pair:
+    def __mul__(self, other: Pair | Value) -> Pair:
+        if isinstance(other, Pair):
+            most = self * other.high
+            return Pair(most.high, fma(self.high, other.low, most.low))
         exact = product(self.high, other)
         return Pair(exact.high, fma(self.low, other, exact.low))
 

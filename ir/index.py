@@ -486,3 +486,32 @@ def clamp(index: Index, length: Index) -> Index:
 def tests(index: Index) -> Iterator[Index]:
     """The conditions at which the index changes from one piece to another."""
     return (atom.args[0] for atom in atoms(index) if isinstance(atom, Piecewise))
+
+
+def find_cut(axis: Axis, conditions: Iterable[Index]) -> Index | None:
+    """A position along the axis at which one of the conditions changes, near the middle of all such."""
+    cuts = set()
+    for test in conditions:
+        step, rest = linear_part(test, axis)
+        if isinstance(step, int) and step and not varies(rest):
+            cuts.add(ceil_div(-rest, step) if step > 0 else rest // -step + 1)
+    inside = [cut for cut in cuts if not is_nonnegative(axis.start - cut) and not is_nonnegative(cut - axis.stop)]
+    return sorted(inside, key=lambda cut: (hint(cut), _key(cut)))[len(inside) // 2] if inside else None
+
+
+def estimate(size: Index) -> int:
+    """A size to plan for. Code for a symbolic length must suit a large one, whatever the first call had."""
+    if isinstance(size, int):
+        return size
+    large = evaluate(size, lambda symbol, _: max(symbol.hint, 256) if symbol.least > 1 else symbol.hint)
+    return int(max(large, hint(size), key=abs))
+
+
+def is_multiple(index: Index, divisor: int) -> bool:
+    """Whether the index is known to be a multiple of the divisor."""
+
+    def holds(monomial: Monomial, coefficient: int) -> bool:
+        pieces = (atom.args[1:] for atom in monomial if isinstance(atom, Piecewise))
+        return coefficient % divisor == 0 or any(all(is_multiple(p * coefficient, divisor) for p in b) for b in pieces)
+
+    return all(holds(*term) for term in terms(index))

@@ -44,6 +44,11 @@ class Target:
         """Whether a masked load or store is one instruction."""
         return "avx2" in self.features
 
+    @property
+    def streaming_bytes(self) -> int:
+        """An array this large would only evict other data, so it is better written past the cache."""
+        return max(self.l3_bytes // 2, 4 << 20)
+
     def prefers_blas(self, rows: int, columns: int, depth: int, itemsize: int) -> bool:
         """Whether a matrix product is so large that BLAS's blocking gains more than fusing with it would."""
         return min(rows, columns, depth) >= 256 and depth * columns * itemsize > 4 * self.l2_bytes

@@ -1,0 +1,73 @@
+"""The running values of a fold: how they start, take in vectors, and become one result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fuse.codegen.writer import Writer
+from fuse.ir import ops
+from fuse.ir.loops import Operation, Value
+from fuse.ir.ops import BOOL, DType
+
+
+@dataclass(frozen=True)
+class Accumulator:
+    """Its state is one value or, if it compensates, a sum and the sum of the errors made in rounding it."""
+
+    writer: Writer
+    op: str
+    dtype: DType
+    lanes: int
+    compensates: bool
+
+    @property
+    def size(self) -> int:
+        return 1 + self.compensates
+
+    def identity(self, lanes: int) -> Value:
+        return self.writer.literal(ops.identity(self.op, self.dtype), self.dtype, lanes)
+
+    def start(self) -> list[Value]:
+        return [self.identity(self.lanes)] * self.size
+
+    def take(self, state: Sequence[Value], values: Sequence[Value], mask: Value | None) -> list[Value]:
+        """Combine the values among themselves first: only the last step waits for the previous trip."""
+        op = self.writer.op
+        if mask:
+            values = [op("where", mask, value, self.identity(mask.lanes)) for value in values]
+        products = [value.args for value in values if isinstance(value, Operation) and value.op == "multiply"]
+        if self.op == "add" and self.dtype.kind == "f" and len(products) == len(values):
+            factors = [pair for a, b in products for pair in zip(self._parts(a), self._parts(b))]
+            if len(factors) == 1 and not self.compensates:
+                return [op("multiply_add", *factors[0], state[0])]
+            value = op("multiply", *factors[0])
+            for a, b in factors[1:]:
+                value = op("multiply_add", a, b, value)
+        else:
+            value = self._tree([part for value in values for part in self._parts(value)])
+        total = op(self.op, state[0], value)
+        if not self.compensates:
+            return [total]
+        absorbed = op("subtract", total, state[0])
+        error = op("add", op("subtract", state[0], op("subtract", total, absorbed)), op("subtract", value, absorbed))
+        return [total, op("add", state[1], error)]
+
+    def finish(self, state: Sequence[Value], across_lanes: bool) -> Value:
+        op, value = self.writer.op, state[0]
+        if self.compensates:
+            # An infinite sum has no meaningful error.
+            value = op("where", op("isfinite", state[1], dtype=BOOL), op("add", value, state[1]), value)
+        while across_lanes and value.lanes > 1:
+            value = self._tree(self._parts(value, value.lanes // 2))
+        return value
+
+    def _parts(self, value: Value, lanes: int | None = None) -> list[Value]:
+        lanes = lanes or self.lanes
+        if value.lanes <= lanes:
+            return [self.writer.splat(value, lanes)]
+        return [self.writer.shuffle([value], range(start, start + lanes)) for start in range(0, value.lanes, lanes)]
+
+    def _tree(self, values: list[Value]) -> Value:
+        while len(values) > 1:
+            pairs = [self.writer.op(self.op, a, b) for a, b in zip(values[::2], values[1::2])]
+            values = pairs + values[2 * len(pairs) :]
+        return values[0]

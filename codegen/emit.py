@@ -1,0 +1,172 @@
+"""Writes a routine as an LLVM function."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fuse.codegen.builder import I8, I32, I64, PTR, Function, Value
+from fuse.codegen.scalar.apply import apply
+from fuse.codegen.scalar.number import Complex, Number
+from fuse.ir import loops
+from fuse.ir.ops import BOOL, DType
+from fuse.ir.program import Buffer
+
+
+def emit(routine: loops.Routine, function: Function) -> None:
+    """Fill in a function with the signature that `Launch` describes."""
+    _Emitter(routine, function).run()
+
+
+def _parts(number: Number) -> list[Value]:
+    return list(number) if isinstance(number, Complex) else [number]
+
+
+def _number(parts: Sequence[Value]) -> Number:
+    return Complex(*parts) if len(parts) == 2 else parts[0]
+
+
+def _in_memory(dtype: DType) -> tuple[DType, int]:
+    """The type and count of the machine values that hold one element."""
+    if dtype.kind == "c":
+        return np.dtype(f"f{dtype.itemsize // 2}"), 2
+    return I8 if dtype == BOOL else dtype, 1
+
+
+class _Emitter:
+    def __init__(self, routine: loops.Routine, function: Function) -> None:
+        self.routine, self.function = routine, function
+        params, first, stop, self.scratch = function.params
+        self.values: dict[loops.Value, Number] = {routine.first: first, routine.stop: stop}
+        self.bases = {buffer: params.at(k, PTR).load(PTR) for k, buffer in enumerate(routine.buffers)}
+        for k, value in enumerate(routine.symbols.values(), len(self.bases)):
+            self.values[value] = params.at(k, I64).load(I64)
+        self.has_streamed = False
+
+    def run(self) -> None:
+        self._block(self.routine.body)
+        if self.has_streamed:
+            # Streamed stores are not ordered with the store that tells other threads this tile is done.
+            self.function.write("fence seq_cst")
+        self.function.ret()
+
+    def _get(self, value: loops.Value) -> Number:
+        if not isinstance(value, loops.Literal):
+            return self.values[value]
+        parts = [value.value.real, value.value.imag] if value.dtype.kind == "c" else [value.value]
+        make = self.function
+        return _number(
+            [make.vector(p, p.dtype) if p.shape else make.constant(p.item(), p.dtype, value.lanes) for p in parts]
+        )
+
+    def _real(self, value: loops.Value) -> Value:
+        number = self._get(value)
+        assert isinstance(number, Value)
+        return number
+
+    def _block(self, body: Sequence[loops.Instruction]) -> None:
+        for step in body:
+            match step:
+                case loops.Operation():
+                    self.values[step] = apply(step.op, [self._get(arg) for arg in step.args], step.dtype)
+                case loops.Shuffle():
+                    sides = zip(*(_parts(self._get(arg)) for arg in step.args))
+                    self.values[step] = _number([first.shuffle(step.picks, *rest) for first, *rest in sides])
+                case loops.Read():
+                    self.values[step] = self._read(step.place, step.lanes)
+                case loops.Write():
+                    self._write(step)
+                case loops.Prefetch():
+                    hints = [self.function.constant(number, I32) for number in (0, 2, 1)]
+                    self.function.call("llvm.prefetch.p0", None, [self._address(step.place), *hints])
+                case loops.For():
+                    self._loop(step)
+
+    def _loop(self, loop: loops.For) -> None:
+        def bind(names: Sequence[loops.Value], flat: Sequence[Value]) -> None:
+            found = iter(flat)
+            for name in names:
+                self.values[name] = _number([next(found) for _ in range(_in_memory(name.dtype)[1])])
+
+        def trip(counter: Value, *carried: Value) -> list[Value]:
+            bind([loop.counter, *loop.carried], [counter, *carried])
+            self._block(loop.body)
+            return [counter + (loop.step or 0), *(part for value in loop.yielded for part in _parts(self._get(value)))]
+
+        start = [part for value in (loop.start, *loop.initial) for part in _parts(self._get(value))]
+        stop = self._real(loop.stop)
+        if loop.step is None:
+            final = self.function.replace_when(start[0] < stop, start, lambda: trip(*start), rare=False)
+        else:
+            final = self.function.loop(start, lambda counter, *_: counter < stop, trip)
+        bind(loop.results, final[1:])
+
+    def _base(self, buffer: Buffer) -> Value:
+        return self.bases.get(buffer) or self.scratch.at(self._real(self.routine.scratch[buffer]))
+
+    def _address(self, place: loops.Place) -> Value:
+        address = self._base(place.buffer).at(self._real(place.offset), place.buffer.dtype)
+        return address.at(place.shift, place.buffer.dtype) if place.shift else address
+
+    def _mask(self, place: loops.Place, lanes: int, repeats: int) -> Value:
+        mask = self._real(place.mask) if place.mask else self.function.constant(True, BOOL, lanes)
+        return mask.shuffle(np.repeat(range(lanes), repeats).tolist()) if repeats > 1 else mask
+
+    def _read(self, place: loops.Place, lanes: int) -> Number:
+        dtype, count = _in_memory(place.buffer.dtype)
+        address = self._address(place)
+
+        def masked(name: str, address: Value, mask: Value) -> Value:
+            zeros = self.function.constant(0, dtype, mask.lanes)
+            args = [address, self.function.constant(dtype.itemsize, I32), mask, zeros]
+            return self.function.call(f"llvm.masked.{name}.{zeros.mangled}.{address.mangled}", dtype, args, mask.lanes)
+
+        if address.lanes > 1:
+            parts = [masked("gather", address.at(k, dtype), self._mask(place, lanes, 1)) for k in range(count)]
+        else:
+            if place.mask and lanes > 1:
+                run = masked("load", address, self._mask(place, lanes, count))
+            else:
+                run = address.load(dtype, lanes * count)
+            parts = [run.shuffle(range(k, 2 * lanes, 2)) for k in range(2)] if count > 1 else [run]
+        return _number([part.ne(0) for part in parts] if place.buffer.dtype == BOOL else parts)
+
+    def _write(self, write: loops.Write) -> None:
+        place, lanes = write.place, write.value.lanes
+        dtype, count = _in_memory(place.buffer.dtype)
+        parts = [part.to(dtype) if part.dtype == BOOL else part for part in _parts(self._get(write.value))]
+        address = self._address(place)
+
+        def masked(name: str, value: Value, address: Value, mask: Value) -> None:
+            args = [value, address, self.function.constant(dtype.itemsize, I32), mask]
+            self.function.call(f"llvm.masked.{name}.{value.mangled}.{address.mangled}", None, args)
+
+        if address.lanes > 1:
+            for k, part in enumerate(parts):
+                masked("scatter", part, address.at(k, dtype), self._mask(place, lanes, 1))
+            return
+        run = parts[0]
+        if count > 1:
+            run = run.shuffle([k + side * lanes for k in range(lanes) for side in range(2)], parts[1])
+        if place.mask and lanes > 1:
+            masked("store", run, address, self._mask(place, lanes, count))
+        elif write.streams:
+            self._either(self._real(write.streams), lambda: self._stream(run, address), lambda: address.store(run))
+        else:
+            address.store(run)
+
+    def _either(self, condition: Value, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        if condition.constant:
+            return then()
+        labels = [self.function.fresh("way") for _ in range(3)]
+        self.function.branch(condition, labels[0], labels[1])
+        for label, write in zip(labels, (then, otherwise)):
+            self.function.begin(label)
+            write()
+            self.function.jump(labels[2])
+        self.function.begin(labels[2])
+
+    def _stream(self, run: Value, address: Value) -> None:
+        self.has_streamed = True
+        self.function.module.declarations["!1"] = "!1 = !{i32 1}"
+        alignment = min(self.function.target.vector_bytes, run.lanes * run.dtype.itemsize)
+        self.function.write(f"store {run}, {address}, align {alignment}, !nontemporal !1")

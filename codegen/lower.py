@@ -1,0 +1,66 @@
+"""Lowers a tile loop to Loops: the loop over tiles, its scratch memory, and each nest in turn."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+
+from fuse.codegen.nests import NestWriter
+from fuse.codegen.schedule import choose_schedule
+from fuse.codegen.storage import lay_out
+from fuse.codegen.vectors import Vectors
+from fuse.codegen.work import collapsed, work_of
+from fuse.codegen.writer import Writer
+from fuse.ir.index import is_nonnegative
+from fuse.ir.loops import Routine, Value
+from fuse.ir.ops import BOOL, INT64
+from fuse.ir.plan import Nest, TileLoop
+from fuse.ir.program import Buffer
+from fuse.ir.target import Target
+
+
+def lower(loop: TileLoop, target: Target) -> Routine:
+    writer = Writer()
+    vectors = Vectors(writer)
+    first, stop = Value(INT64, 1), Value(INT64, 1)
+    in_registers = loop.in_registers
+    offsets, size = lay_out([[b for b in nest.buffers if b in loop.scratch - in_registers] for nest in loop.nests])
+    scratch = {buffer: vectors.first(offset) for buffer, offset in offsets.items()}
+    streams = _streams(loop, vectors, target)
+
+    def tile(number: Value, _: list[Value]) -> list[Value]:
+        for axis in loop.axes[:0:-1]:
+            count = vectors.first(axis.tiles)
+            outer = writer.integer("floor_divide", number, count)
+            vectors.symbols[axis.number] = writer.integer("subtract", number, writer.integer("multiply", outer, count))
+            number = outer
+        vectors.symbols.update({axis.number: number for axis in loop.axes[:1]})
+        for nest in loop.nests:
+            writer.scope(partial(_write_nest, nest, in_registers, vectors, streams, target))
+        return []
+
+    writer.loop(first, stop, 1, [], tile)
+    buffers = tuple(dict.fromkeys([*loop.reads, *loop.writes]))
+    return Routine(first, stop, buffers, vectors.parameters, scratch, size, writer.body)
+
+
+def _streams(loop: TileLoop, vectors: Vectors, target: Target) -> dict[Buffer, Value]:
+    """For each buffer that the loop only writes, whether it is so large that it would only evict other data."""
+    streams: dict[Buffer, Value] = {}
+    writers = Counter(stage.store.buffer for stage in loop.stages)
+    for buffer in loop.writes:
+        excess = buffer.bytes - target.streaming_bytes
+        if buffer.home != "input" and buffer not in loop.reads and writers[buffer] == 1:
+            if is_nonnegative(excess):
+                streams[buffer] = vectors.writer.literal(True, BOOL)
+            elif not isinstance(excess, int):
+                streams[buffer] = vectors.writer.less(vectors.writer.literal(-1), vectors.first(excess))
+    return streams
+
+
+def _write_nest(
+    nest: Nest, in_registers: frozenset[Buffer], vectors: Vectors, streams: Mapping[Buffer, Value], target: Target
+) -> None:
+    work, loops = work_of(nest, in_registers)
+    if nest.kind in ("map", "fold"):
+        work, loops = collapsed(work, loops)
+    NestWriter(vectors, choose_schedule(work, loops, nest.kind, target), nest.kind, streams).write(work)

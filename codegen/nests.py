@@ -1,0 +1,241 @@
+"""Writes one scheduled nest as loops: split where an index changes piece, unrolled, with masked ends."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+
+from fuse.codegen.accumulators import Accumulator
+from fuse.codegen.schedule import Schedule, length
+from fuse.codegen.vectors import Lanes, Vectors
+from fuse.codegen.work import Loop, Work
+from fuse.codegen.writer import known_int
+from fuse.ir.index import (
+    Axis,
+    Index,
+    find_cut,
+    is_multiple,
+    is_nonnegative,
+    maximum,
+    minimum,
+    stride,
+    substitute,
+    tests,
+)
+from fuse.ir.loops import Value
+from fuse.ir.program import Buffer
+from fuse.ir.stage import Choose, Compute, Load, Number, Position
+
+State = list[Value]
+
+MAX_CUT_DEPTH = 5
+"""An axis is split into at most 2**this pieces; what is left is decided lane by lane."""
+
+SHORTEST_PEELED = 8
+"""Vectors in a row below which aligning stores is not worth a loop of its own."""
+
+
+class NestWriter:
+    def __init__(self, vectors: Vectors, schedule: Schedule, kind: str, streams: Mapping[Buffer, Value]) -> None:
+        self.vectors, self.writer, self.schedule, self.kind = vectors, vectors.writer, schedule, kind
+        self.streams = streams
+        """When each buffer is large enough to be written past the cache."""
+        self.is_aligned: Callable[[Load], bool] = lambda _: False
+        self.accumulators: list[Accumulator] = []
+        self.starts_scan = False
+        self.folds_lanes = any(loop.is_inner and loop.axis == schedule.vector for loop in schedule.loops)
+        self.parallel_levels = sum(not loop.is_inner for loop in schedule.loops) if kind in ("fold", "scan") else -1
+
+    def write(self, work: Work) -> None:
+        for loop in self.schedule.unrolled:
+            work = work.repeated([{loop.axis: position} for position in range(length(loop))], loop.is_inner)
+        self.vectors.changing = {target.buffer for target in work.targets}
+        self._level(0, work, [])
+
+    def _level(self, level: int, work: Work, state: State) -> State:
+        if level != self.parallel_levels:
+            return self._axis(level, work, state)
+        lanes = self.vectors.lanes
+        if self.kind == "scan":
+            self._axis(level, work, [self.writer.literal(0, t.dtype, lanes.width) for t in work.targets])
+            return state
+        folds = [statement for statement in work.statements if statement.combiner]
+        self.accumulators = accumulators = []
+        for statement in folds:
+            dtype, op = statement.targets[0].dtype, "add" if statement.combiner == "dot" else str(statement.combiner)
+            compensates = self.schedule.compensates and statement.combiner == "add" and dtype.kind in "fc"
+            width = self.schedule.lanes if self.folds_lanes else lanes.width
+            accumulators.append(Accumulator(self.writer, op, dtype, width, compensates))
+        final = iter(self._axis(level, work, [value for one in accumulators for value in one.start()]))
+        results = [one.finish(list(islice(final, one.size)), self.folds_lanes) for one in accumulators]
+        self._store([(target, result) for fold, result in zip(folds, results) for target in fold.targets])
+        return state
+
+    def _axis(self, level: int, work: Work, state: State) -> State:
+        if level == len(self.schedule.loops):
+            return self._point(work, state)
+        whole = self.schedule.loops[level]
+        is_vector = whole.axis == self.schedule.vector
+        pieces = list(self._pieces(whole, work, is_vector, MAX_CUT_DEPTH))
+        if self.kind == "scan" and whole.is_inner:
+            self.starts_scan = True
+            state = self._point(work.at({whole.axis: 0}), state)
+            self.starts_scan = False
+            pieces = [(loop._replace(start=maximum(loop.start, 1)), piece) for loop, piece in pieces]
+        for loop, piece in pieces:
+            run = partial(self._vector_loops if is_vector else self._scalar_loops, level, loop, piece)
+            if is_nonnegative(loop.stop - loop.start - 1):
+                state = run(state)
+            else:
+                bounds = self.vectors.first(loop.start), self.vectors.first(loop.stop)
+                state = self.writer.loop(*bounds, None, state, lambda _, carried, run=run: run(carried))  # type: ignore[misc]
+        return state
+
+    def _pieces(self, loop: Loop, work: Work, is_vector: bool, depth: int) -> Iterator[tuple[Loop, Work]]:
+        """Across lanes every piecewise index must be resolved; elsewhere, only choices between computations."""
+        conditions = work.choices() + [test for index in work.indices() for test in tests(index) if is_vector]
+        axis = loop.axis
+        cut = find_cut(axis, conditions) if depth else None
+        if cut is None:
+            yield loop, work
+            return
+        before = loop._replace(axis=Axis(axis.number, cut, axis.start), stop=minimum(loop.stop, cut))
+        after = loop._replace(axis=Axis(axis.number, axis.stop, cut), start=maximum(loop.start, cut))
+        for half in (before, after):
+            yield from self._pieces(half, work.at({axis: half.axis.expr}), is_vector, depth - 1)
+
+    def _run(self, level: int, axis: Axis, work: Work, start: Value, stop: Value, step: int, state: State) -> State:
+        def trip(counter: Value, carried: State) -> State:
+            self.vectors.counters[axis.number] = counter
+            return self._level(level + 1, work, carried)
+
+        return self.writer.loop(start, stop, step, state, trip)
+
+    def _whole_steps(self, loop: Loop, start: Value, stop: Value, step: int) -> Value:
+        """Where the last whole step from `start` ends."""
+        integer = self.writer.integer
+        if start is self.vectors.first(loop.start) and is_multiple(loop.stop - loop.start, step):
+            return stop
+        count = integer("floor_divide", integer("subtract", stop, start), step)
+        return integer("add", start, integer("multiply", count, step))
+
+    def _scalar_loops(self, level: int, loop: Loop, work: Work, state: State) -> State:
+        start, stop = self.vectors.first(loop.start), self.vectors.first(loop.stop)
+        copies = self.schedule.copies.get(self.schedule.loops[level].axis, 1)
+        if copies > 1 and _longest(loop) >= copies:
+            jammed = work.repeated([{loop.axis: loop.axis.expr + k} for k in range(copies)], loop.is_inner)
+            end = self._whole_steps(loop, start, stop, copies)
+            state, start = self._run(level, loop.axis, jammed, start, end, copies, state), end
+        return state if start is stop else self._run(level, loop.axis, work, start, stop, 1, state)
+
+    def _vector_loops(self, level: int, loop: Loop, work: Work, state: State) -> State:
+        start, stop = self.vectors.first(loop.start), self.vectors.first(loop.stop)
+        lanes, longest = self.schedule.lanes, _longest(loop)
+        wide = lanes * self.schedule.widening
+        if not self.folds_lanes and longest < lanes:
+            lanes = 1 << (int(longest) - 1).bit_length()
+        if longest >= wide:
+            head, is_aligned = self._alignment(loop, work)
+            if head is not None:
+                end = self.writer.integer("minimum", self.writer.integer("add", start, head), stop)
+                state, start = self._masked(level, loop, work, start, end, lanes, state), end
+            end = self._whole_steps(loop, start, stop, wide)
+            self.vectors.lanes, self.is_aligned = Lanes(loop.axis.number, wide), is_aligned
+            state, start = self._run(level, loop.axis, work, start, end, wide, state), end
+            self.is_aligned = lambda _: False
+            is_exact = head is None and is_multiple(loop.stop - loop.start, lanes)
+        else:
+            is_exact = is_multiple(loop.stop - loop.start, lanes)
+        if start is not stop and is_exact:
+            self.vectors.lanes = Lanes(loop.axis.number, lanes)
+            state = self._run(level, loop.axis, work, start, stop, lanes, state)
+        elif start is not stop:
+            state = self._masked(level, loop, work, start, stop, lanes, state)
+        self.vectors.lanes = Lanes()
+        return state
+
+    def _masked(self, level: int, loop: Loop, work: Work, start: Value, stop: Value, lanes: int, state: State) -> State:
+        def trip(counter: Value, carried: State) -> State:
+            integer = self.writer.integer
+            self.vectors.counters[loop.axis.number] = counter
+            active = integer("minimum", integer("subtract", stop, counter), lanes)
+            self.vectors.lanes = Lanes(loop.axis.number, lanes, active)
+            return self._level(level + 1, work, carried)
+
+        return self.writer.loop(start, stop, lanes, state, trip)
+
+    def _alignment(self, loop: Loop, work: Work) -> tuple[Value | None, Callable[[Load], bool]]:
+        """How many positions to run first, if any, so that streamed stores are aligned; and which then are."""
+        lanes = self.schedule.lanes
+        large = [t for t in work.targets if t.buffer in self.streams and stride(t.address, loop.axis) == 1]
+        origin: Index = 0
+        head = None
+
+        def at_start(target: Load) -> Index:
+            return substitute(target.address, {loop.axis: loop.start})
+
+        is_worthwhile = large and not self.folds_lanes and length(loop) >= SHORTEST_PEELED * lanes
+        if is_worthwhile and not is_multiple(at_start(large[0]), lanes):
+            origin = at_start(large[0])
+            head = self.writer.op("bitwise_and", self.vectors.first(-origin), self.writer.literal(lanes - 1))
+            if known_int(self.streams[large[0].buffer]) is None:
+                head = self.writer.op("where", self.streams[large[0].buffer], head, self.writer.literal(0))
+
+        def is_aligned(target: Load) -> bool:
+            if head is not None and (
+                stride(target.address, loop.axis) != 1 or target.buffer.bytes != large[0].buffer.bytes
+            ):
+                return False
+            return is_multiple(at_start(target) - origin, lanes)
+
+        return head, is_aligned
+
+    def _point(self, work: Work, state: State) -> State:
+        values = self._values(work)
+        stored: list[tuple[Load, Value]] = []
+        following: State = []
+        previous, accumulators = iter(state), iter(self.accumulators)
+        for statement in work.statements:
+            inputs = [values[place] for place in statement.values]
+            if statement.combiner and self.kind == "fold":
+                accumulator = next(accumulators)
+                lanes = self.vectors.lanes.width
+                mask = self.vectors.mask() if self.folds_lanes else None
+                inputs = [self.writer.splat(value, lanes) for value in inputs]
+                following += accumulator.take(list(islice(previous, accumulator.size)), inputs, mask)
+                continue
+            value = inputs[0]
+            if statement.combiner:
+                last = next(previous)
+                value = value if self.starts_scan else self.writer.op(statement.combiner, last, value)
+                following.append(self.writer.splat(value, last.lanes))
+            stored += [(target, value) for target in statement.targets]
+        self._store(stored)
+        return following
+
+    def _values(self, work: Work) -> list[Value]:
+        loaded = iter(self.vectors.load([term for term in work.terms if isinstance(term, Load)]))
+        values: list[Value] = []
+        for term in work.terms:
+            args = [values[place] for place in term.args]
+            match term:
+                case Number():
+                    values.append(self.writer.literal(term.value, term.dtype))
+                case Position():
+                    values.append(self.vectors.index(term.index))
+                case Load():
+                    values.append(next(loaded))
+                case Compute():
+                    values.append(self.writer.op(term.op, *args, dtype=term.dtype))
+                case Choose():
+                    values.append(self.vectors.choose(self.vectors.index(term.test), *args))
+        return values
+
+    def _store(self, stored: Sequence[tuple[Load, Value]]) -> None:
+        targets = [target for target, _ in stored]
+        streams = [self.streams[t.buffer] if t.buffer in self.streams and self.is_aligned(t) else None for t in targets]
+        self.vectors.store(targets, [value for _, value in stored], streams)
+
+
+def _longest(loop: Loop) -> float:
+    sizes = (loop.stop - loop.start, loop.span, loop.axis.stop - loop.axis.start)
+    return min((size for size in sizes if isinstance(size, int)), default=float("inf"))

@@ -1,0 +1,149 @@
+"""What one point of a loop nest does, and the rewrites of it: merging stages, unrolling, collapsing axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import NamedTuple, cast
+
+from fuse.ir.index import Axis, Index, Lookup, atoms, linear_part, substitute
+from fuse.ir.plan import Nest
+from fuse.ir.program import Buffer
+from fuse.ir.stage import Body, Choose, Load, Term, indices, lookups, reindexed, term_cost
+
+
+@dataclass(frozen=True)
+class Element(Load):
+    """A load whose one index is its address."""
+
+    @cached_property
+    def address(self) -> Index:
+        return self.index[0]
+
+
+def flattened(term: Term) -> Term:
+    return Element(term.buffer, (term.address,)) if isinstance(term, Load) else term
+
+
+class Statement(NamedTuple):
+    """Stores its one value to each target, or with a combiner, folds or scans its values into them."""
+
+    values: tuple[int, ...]
+    targets: tuple[Element, ...]
+    combiner: str | None
+
+
+class Loop(NamedTuple):
+    axis: Axis
+    start: Index
+    stop: Index
+    span: Index
+    is_inner: bool
+
+
+@dataclass(frozen=True)
+class Work:
+    """All terms are computed before any statement stores."""
+
+    terms: tuple[Term, ...]
+    statements: tuple[Statement, ...]
+
+    @cached_property
+    def targets(self) -> list[Element]:
+        return [target for statement in self.statements for target in statement.targets]
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        direct = [term for term in self.terms if isinstance(term, Load)]
+        return direct + lookups(part for term in (*self.terms, *self.targets) for part in indices(term))
+
+    @cached_property
+    def cost(self) -> float:
+        return sum(map(term_cost, self.terms)) + len(self.targets)
+
+    def indices(self) -> Iterator[Index]:
+        yield from (load.address for load in (*self.loads, *self.targets))
+        yield from (part for term in self.terms if not isinstance(term, Load) for part in indices(term))
+
+    def choices(self) -> list[Index]:
+        return [term.test for term in self.terms if isinstance(term, Choose)]
+
+    def at(self, values: Mapping[Axis, Index]) -> Work:
+        return self.repeated([values], is_inner=False)
+
+    def repeated(self, copies: Sequence[Mapping[Axis, Index]], is_inner: bool) -> Work:
+        """The work of several points at once. Along an inner axis, their values join the same folds."""
+        body = Body()
+        made: list[list[Statement]] = []
+        for values in copies:
+            change = partial(reindexed, change=cache(partial(substitute, values=values)))
+            places = body.include(self.terms, change)
+            made.append([_moved(statement, places, change) for statement in self.statements])
+        statements = []
+        for same in zip(*made):
+            if is_inner and same[0].combiner:
+                statements.append(same[0]._replace(values=tuple(v for one in same for v in one.values)))
+            else:
+                statements += same
+        return _finished(body, statements)
+
+
+def _moved(statement: Statement, places: Sequence[int], change: Callable[[Term], Term]) -> Statement:
+    targets = tuple(cast(Element, change(target)) for target in statement.targets)
+    return Statement(tuple(places[value] for value in statement.values), targets, statement.combiner)
+
+
+def _finished(body: Body, statements: Sequence[Statement]) -> Work:
+    terms, places = body.needed([value for statement in statements for value in statement.values])
+    return Work(terms, tuple(s._replace(values=tuple(places[v] for v in s.values)) for s in statements))
+
+
+def work_of(nest: Nest, unstored: Collection[Buffer]) -> tuple[Work, list[Loop]]:
+    """The nest's stages as one body, in which a value passes to its readers without a load."""
+    body = Body()
+    known: dict[Term, int] = {}
+    targets: dict[tuple[int, str | None], list[Element]] = {}
+    for stage in nest.stages:
+        value = body.include(stage.body, flattened, known)[-1]
+        target = cast(Element, flattened(stage.store))
+        if stage.kind == "map":
+            known[stage.store] = value
+        for earlier in targets.values():
+            if target in earlier:
+                earlier.remove(target)
+        if stage.store.buffer not in unstored:
+            combiner = stage.combiner if stage.kind in ("fold", "scan") else None
+            targets.setdefault((value, combiner), []).append(target)
+    statements = [Statement((value,), tuple(found), how) for (value, how), found in targets.items() if found]
+    inner = {number for stage in nest.stages for number in stage.inner}
+    axes = nest.stages[0].axes
+    loops = [Loop(axis, *nest.ranges[k], nest.spans[k], k in inner) for k, axis in enumerate(axes)]
+    return _finished(body, statements), loops
+
+
+def collapsed(work: Work, loops: list[Loop]) -> tuple[Work, list[Loop]]:
+    """Make one loop of each pair of axes that every index runs through as if they were one."""
+    for outer in loops:
+        for inner in loops:
+            is_whole = (inner.start, inner.stop) == (0, inner.axis.stop)
+            if outer is not inner and outer.is_inner == inner.is_inner and is_whole and _continue(work, outer, inner):
+                length = inner.stop
+                axis = Axis(inner.axis.number, outer.axis.stop * length)
+                both = Loop(axis, outer.start * length, outer.stop * length, outer.span * length, inner.is_inner)
+                others = [both if loop is inner else loop for loop in loops if loop is not outer]
+                return collapsed(work.at({outer.axis: 0, inner.axis: axis.expr}), others)
+    return work, loops
+
+
+def _continue(work: Work, outer: Loop, inner: Loop) -> bool:
+    for index in work.indices():
+        long, rest = linear_part(index, outer.axis)
+        short, rest = linear_part(rest, inner.axis)
+        if long != short * inner.stop:
+            return False
+        # A lookup's own address is among the indices.
+        outside = substitute(rest, {atom: 0 for atom in atoms(rest) if isinstance(atom, Lookup)})
+        if outer.axis in atoms(outside) or inner.axis in atoms(outside):
+            return False
+    return True

@@ -1,0 +1,122 @@
+"""What tiles of a group would cost: their least useful size, their footprint, and whether fusing pays."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from fuse.fusion.legality import Group, SharedAxis
+from fuse.ir.index import Axis, Index, atoms, estimate, product, stride
+from fuse.ir.program import Buffer
+from fuse.ir.stage import Load, Stage
+from fuse.ir.target import Target
+
+MAX_STAGES = 48
+"""Bounds the time to plan and to compile one kernel."""
+
+SHORTEST_RUN = 512
+"""Bytes in a row below which a tile wastes cache lines and defeats the prefetcher."""
+
+HALO_RATIO, PARTIALS_RATIO = 8, 32
+"""How much larger a tile is than its halo, and what a fold reads than the partials it writes."""
+
+REUSED_ROWS = 12
+"""Rows of a product that share each load of the other operand: a whole number of register tiles."""
+
+GRAIN = 8_000
+"""Nanoseconds of work that are worth a core."""
+
+
+class Access(NamedTuple):
+    buffer: Buffer
+    bytes: int
+    """How many the stage touches."""
+    steps: dict[int, int]
+    """The distance in bytes from one position to the next, for each axis that the address depends on."""
+
+
+_accesses: WeakKeyDictionary[Stage, list[Access]] = WeakKeyDictionary()
+
+
+def accesses(stage: Stage) -> list[Access]:
+    if stage not in _accesses:
+        found = []
+        for load in (*stage.loads, stage.store):
+            axes = [atom for atom in atoms(load.address) if isinstance(atom, Axis)]
+            unit = load.dtype.itemsize
+            # An irregular address is taken to move as the index that holds the axis does.
+            steps = {
+                axis.number: unit * max(1, abs(estimate(stride(load.address, axis) or _step_of(load, axis))))
+                for axis in axes
+            }
+            touched = min(estimate(load.buffer.bytes), unit * estimate(product(axis.stop for axis in axes)))
+            found.append(Access(load.buffer, touched, steps))
+        _accesses[stage] = found
+    return _accesses[stage]
+
+
+def _step_of(load: Load, axis: Axis) -> Index:
+    return next((step for part, step in zip(load.index, load.buffer.strides) if axis in atoms(part)), 1)
+
+
+def nanoseconds_per_point(stage: Stage, target: Target) -> float:
+    lanes = target.vector_bytes / max(term.dtype.itemsize for term in stage.body)
+    if stage.kind in ("scan", "update"):
+        lanes = 2
+    return (1 if stage.combiner == "dot" else stage.cost + 2) / lanes / 7
+
+
+def extent(axis: SharedAxis) -> int:
+    return max(estimate(stage.shape[tie.axis]) for stage, tie in axis.items())
+
+
+def largest_access(stages: Sequence[Stage]) -> int:
+    return max(access.bytes for stage in stages for access in accesses(stage))
+
+
+def steps_along(axis: SharedAxis) -> list[int]:
+    """The steps in bytes along the axis of the accesses that matter, largest access first."""
+    found = [(a.bytes, a.steps[tie.axis]) for s, tie in axis.items() for a in accesses(s) if tie.axis in a.steps]
+    found.sort(reverse=True)
+    return [step for size, step in found if 4 * size >= found[0][0]] or [1]
+
+
+def outermost_first(group: Group) -> list[SharedAxis]:
+    return sorted(group.axes, key=lambda axis: (-min(steps := steps_along(axis)), -steps[0]))
+
+
+def reuses_operand(axis: SharedAxis) -> bool:
+    """Whether a fold reads, for each position on this axis, all of a large operand that ignores the axis."""
+    return any(
+        stage.kind == "fold"
+        and tie.axis not in stage.inner
+        and any(tie.axis not in access.steps and len(access.steps) > 1 for access in accesses(stage)[:-1])
+        for stage, tie in axis.items()
+    )
+
+
+def least_tile(axis: SharedAxis) -> int:
+    sizes = [SHORTEST_RUN // min(steps_along(axis)), REUSED_ROWS * reuses_operand(axis), 1]
+    for stage, tie in axis.items():
+        sizes.append(HALO_RATIO * (tie.before + tie.after))
+        if stage.kind == "fold" and tie.axis in stage.inner:
+            partials = accesses(stage)[-1].bytes * estimate(stage.shape[tie.axis])
+            sizes.append(PARTIALS_RATIO * partials // largest_access([stage]))
+    return min(max(sizes), extent(axis))
+
+
+def objection(group: Group, target: Target) -> str | None:
+    """Why the stages are better off in separate kernels, if they are."""
+    if len(group.stages) > MAX_STAGES:
+        return f"a kernel holds at most {MAX_STAGES} stages"
+    tiles = math.prod(extent(axis) / least_tile(axis) for axis in group.axes)
+    is_symbolic = not all(isinstance(length, int) for stage in group.stages for length in stage.shape)
+    work = sum(stage.points * nanoseconds_per_point(stage, target) for stage in group.stages)
+    held = max(accesses(stage)[-1].bytes for stage in group.stages) / tiles
+    if held <= target.l2_bytes / 2 and tiles >= min(target.cores, work // GRAIN) and (group.axes or not is_symbolic):
+        return None
+    if not group.axes:
+        return "no axis can be tiled: each element needs all of a reduction, or elements far from its own"
+    if held > target.l2_bytes / 2:
+        return f"the smallest tile would hold {held / 1024:,.0f} KiB, too much for the cache"
+    return "the tiles would be too few to share among the cores"

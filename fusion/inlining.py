@@ -1,0 +1,89 @@
+"""Decides which values are recomputed wherever they are read, and which are kept as stages."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fuse.ir import graph as g
+from fuse.ir import ops
+from fuse.ir.builder import MAX_INDEX_COMPLEXITY, uniform_value
+from fuse.ir.index import Axis, Index, atoms, complexity, estimate, product
+
+KEEPING_COST = 9
+"""What a store and a separate loop cost, per element, in the units of `Op.cost`."""
+
+MAX_BODY_COST = 600
+"""LLVM's time grows faster than the length of a loop body, so bodies are cut near this cost."""
+
+MAX_READS = 64
+
+STORED = (g.Input, g.Result, g.Scatter, g.Reduce, g.Scan)
+
+
+class Read(NamedTuple):
+    """A stage's use of a value, were the value inlined."""
+
+    index: tuple[Index, ...]
+    evaluations: float
+    serial: int
+    """When the stage runs."""
+    body_cost: float
+    """What has been inlined into the stage so far."""
+
+
+def size(node: g.Node) -> int:
+    return max(1, estimate(product(node.shape)))
+
+
+def own_cost(node: g.Node) -> float:
+    if not isinstance(node, g.Map):
+        return 0 if isinstance(node, g.View | g.Constant) else 1
+    operand = uniform_value(node.args[-1])
+    if node.op == "divide" and node.dtype.kind == "f" and operand is not None and abs(np.frexp(operand)[0]) == 0.5:
+        return ops.cost("multiply", node.dtype)
+    return ops.cost(node.op, node.dtype)
+
+
+class Inlining:
+    def __init__(self, nodes: Sequence[g.Node], kept: set[g.Node]) -> None:
+        self._cost: dict[g.Node, float] = {}
+        """Of computing one element from stored values."""
+        self.deadline: dict[g.Node, float] = {}
+        """The serial of the first scatter that overwrites memory which the value, if inlined, would read."""
+        overwritten = {node.args[0]: node.serial for node in nodes if isinstance(node, g.Scatter)}
+        for node in nodes:
+            if isinstance(node, STORED) or node in kept:
+                self._cost[node], self.deadline[node] = 1, overwritten.get(node, math.inf)
+                continue
+            costs = [self._cost[arg] for arg in set(node.args)]
+            if isinstance(node, g.View) and size(node) > size(node.args[0]):
+                costs = [min(costs[0], 1)]  # What is broadcast is cheap, or will be kept itself.
+            elif isinstance(node, g.Concat):
+                costs = [max(costs)]
+            self._cost[node] = min(own_cost(node) + sum(costs), MAX_BODY_COST)
+            deadlines = (self.deadline[arg] for arg in node.args)
+            self.deadline[node] = min((serial for serial in deadlines if serial > node.serial), default=math.inf)
+
+    def keeps(self, node: g.Node, reads: Sequence[Read]) -> bool:
+        if any(read.serial > self.deadline[node] for read in reads):
+            return True
+        if isinstance(node, g.View | g.Concat | g.Gather) and any(_is_tangled(node, read.index) for read in reads):
+            return True
+        if not isinstance(node, g.Map | g.Concat | g.Gather):
+            return False
+        cost = self._cost[node]
+        if len(reads) > MAX_READS or (cost > KEEPING_COST and any(r.body_cost > MAX_BODY_COST for r in reads)):
+            return True
+        # A single value is hoisted out of each loop that reads it.
+        repeats = len(reads) if size(node) == 1 else sum(read.evaluations for read in reads) / size(node)
+        return (repeats - 1) * cost > (MAX_BODY_COST / 4 if size(node) == 1 else KEEPING_COST) + repeats
+
+
+def _is_tangled(node: g.Node, index: Sequence[Index]) -> bool:
+    """Whether reading at this index makes expressions too long, or a join's parts alternate within a loop."""
+    if isinstance(node, g.Concat):
+        found: Iterable[object] = atoms(index[node.axis])
+        return sum(isinstance(atom, Axis) for atom in found) > 1 or complexity(index) > MAX_INDEX_COMPLEXITY
+    return complexity(index) > MAX_INDEX_COMPLEXITY

@@ -1,0 +1,150 @@
+"""Groups stages into kernels.
+
+Every group has a phase, and every dependence between groups goes from an earlier phase to a later one.
+Only neighbouring or equal phases merge, so no merge can make a cycle and none has to be searched for.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from fuse.fusion.cost import accesses, largest_access, objection, outermost_first
+from fuse.fusion.legality import Bond, Group, alone, bonds, join
+from fuse.fusion.regions import Dependences, Step, links
+from fuse.ir.plan import Refused
+from fuse.ir.program import Buffer, Call, Check
+from fuse.ir.stage import Stage
+from fuse.ir.target import Target
+
+MAX_SIBLINGS = 4
+"""How many earlier readers of an array a group tries to join."""
+
+
+@dataclass(eq=False)
+class _Unit:
+    content: Group | Call | Check
+    phase: int
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        return self.content.stages if isinstance(self.content, Group) else [self.content]
+
+
+def partition(
+    steps: Sequence[Step], dependences: Dependences, target: Target
+) -> tuple[list[Group | Call | Check], list[Refused]]:
+    """The groups, calls and checks in an order that can run, and the reasons that they are no fewer."""
+    state = _Partition(steps, dependences, target)
+    for step in reversed(steps):
+        state.join_consumers(step)
+    for unit in state.units():
+        state.join_producers(unit)
+    state.join_siblings()
+    for unit in reversed(state.units()):
+        unit.phase = min((other.phase for other in state.neighbours(unit, dependences.after)), default=1) - 1
+    state.join_siblings()
+    refusals = [r for (a, b), r in state.refusals.items() if state.unit[a] is not state.unit[b]]
+    return [unit.content for unit in state.run_order()], list(dict.fromkeys(reversed(refusals)))
+
+
+class _Partition:
+    def __init__(self, steps: Sequence[Step], dependences: Dependences, target: Target) -> None:
+        self.dependences, self.target = dependences, target
+        self.unit: dict[Step, _Unit] = {}
+        self.refusals: dict[tuple[Step, Step], Refused] = {}
+        self.weight: dict[Step, int] = {}
+        """The largest array that a step or anything before it touches."""
+        for step in steps:
+            own = largest_access([step]) if isinstance(step, Stage) else 0
+            self.weight[step] = max([own, *(self.weight[other] for other in dependences.before[step])])
+
+    def units(self) -> list[_Unit]:
+        number = self.dependences.number
+        return sorted(set(self.unit.values()), key=lambda unit: (unit.phase, number[unit.steps[0]]))
+
+    def neighbours(self, unit: _Unit, edges: dict[Step, dict[Step, None]]) -> list[_Unit]:
+        found = dict.fromkeys(self.unit[other] for step in unit.steps for other in edges[step])
+        return [other for other in found if other is not unit]
+
+    def run_order(self) -> list[_Unit]:
+        """As near to program order as the dependences allow, so that values live no longer than in NumPy."""
+        order: dict[_Unit, None] = {}
+        pending = sorted(self.units(), key=lambda unit: -self.dependences.number[unit.steps[-1]])
+        while pending:
+            waiting = [other for other in self.neighbours(pending[-1], self.dependences.before) if other not in order]
+            if waiting:
+                pending += reversed(waiting)
+            else:
+                order[pending.pop()] = None
+        return list(order)
+
+    def join_consumers(self, step: Step) -> None:
+        unit = self.unit[step] = _Unit(alone(step) if isinstance(step, Stage) else step, 0)
+        consumers = self.neighbours(unit, self.dependences.after)
+        if consumers:
+            reason = self._join_nearest(unit, consumers, min, -1)
+            for consumer in self.dependences.after[step] if isinstance(step, Stage) else ():
+                why = reason or "it is needed earlier by another step"
+                self.refusals[step, consumer] = Refused(step.line, consumer.line, why)
+
+    def join_producers(self, unit: _Unit) -> None:
+        producers = self.neighbours(unit, self.dependences.before)
+        if producers:
+            self._join_nearest(unit, producers, max, 1)
+        else:
+            unit.phase = -len(self.unit)
+
+    def _join_nearest(
+        self, unit: _Unit, others: list[_Unit], nearest: Callable[[Iterable[int]], int], away: int
+    ) -> str | None:
+        """Merge with all the others in the nearest phase, or else stand one phase away and say why."""
+        phase = nearest(other.phase for other in others)
+        others = [other for other in others if other.phase == phase]
+        unit.phase = phase + away
+        groups = []
+        for content in (other.content for other in (unit, *others)):
+            if not isinstance(content, Group):
+                return f"NumPy runs {content.name}" if isinstance(content, Call) else "a check must pass in between"
+            groups.append(content)
+        return self._merge([unit, *others], [(g, bonds(groups[0], g, self.dependences)) for g in groups[1:]], phase)
+
+    def join_siblings(self) -> None:
+        """Merge groups of one phase that read the same array, so that it is read once."""
+        readers: dict[tuple[int, Buffer], list[Stage]] = defaultdict(list)
+        for unit in self.units():
+            stages = [step for step in unit.steps if isinstance(step, Stage)]
+            shared = [(a.bytes, a.buffer, stage) for stage in stages for a in accesses(stage)[:-1] if a.steps]
+            shared.sort(key=lambda entry: -entry[0])
+            for buffer, stage in {b: s for size, b, s in reversed(shared) if 8 * size >= shared[0][0]}.items():
+                for sibling in readers[unit.phase, buffer][-MAX_SIBLINGS:]:
+                    self._join_sibling(stage, sibling, buffer)
+            for buffer, stage in {b: s for _, b, s in shared}.items():
+                readers[unit.phase, buffer].append(stage)
+
+    def _join_sibling(self, stage: Stage, sibling: Stage, buffer: Buffer) -> None:
+        ours, theirs = self.unit[stage], self.unit[sibling]
+        first, second = (next(load for load in s.loads if load.buffer is buffer) for s in (stage, sibling))
+        if ours is not theirs and (meeting := links([(first, second)])):
+            assert isinstance(theirs.content, Group)
+            self._merge([ours, theirs], [(theirs.content, [(stage, sibling, meeting)])], ours.phase)
+
+    def _merge(self, units: list[_Unit], others: list[tuple[Group, list[Bond]]], phase: int) -> str | None:
+        centre = units[0].content
+        assert isinstance(centre, Group)
+        merged = join(centre, others, self.dependences)
+        reason = self._hoists([centre, *(group for group, _ in others)], merged) or objection(merged, self.target)
+        if reason is None:
+            unit = _Unit(merged, phase)
+            self.unit.update(dict.fromkeys(merged.stages, unit))
+        return reason
+
+    def _hoists(self, parts: list[Group], merged: Group) -> str | None:
+        """Refuse to give up a large group's outer axis for the sake of something small that ignores it."""
+        main = max(parts, key=lambda group: largest_access(group.stages))
+        if main.axes:
+            stage, outer = main.stages[0], outermost_first(main)[0]
+            is_lost = all(axis[stage].axis != outer[stage].axis for axis in merged.axes)
+            lightest = min(max(self.weight[stage] for stage in part.stages) for part in parts)
+            if is_lost and lightest < largest_access(main.stages):
+                return "it is the same for every tile, so it is computed once"
+        return None

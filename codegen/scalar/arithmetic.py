@@ -27,7 +27,7 @@ def _extreme(relation: str, a: Value, b: Value) -> Value:
     for known, other in (a, b), (b, a):
         if known.constant is not None and abs(known.constant) > 0:
             return known.compare(relation, other).select(known, other)
-    return isnan(a).select(a, a.compare(relation, b).select(a, b))
+    return a.eq(a).select(a.compare(relation, b).select(a, b), a)
 
 
 def _sign(x: Value) -> Value:

@@ -126,7 +126,7 @@ def _arccos(z: Complex) -> Complex:
 
 def _arccosh(z: Complex) -> Complex:
     angle, height = _arccos(z)
-    return Complex(absolute(height), copysign(angle, z.imag))
+    return Complex(absolute(height), isnan(z.imag).select(angle, copysign(angle, z.imag)))
 
 
 def _arctanh(z: Complex) -> Complex:
@@ -157,6 +157,18 @@ def _whole_power(z: Complex, n: Value) -> Complex:
     return where(n < 0, divide(constant(1, z), result), result)
 
 
+def _multiply_as_in_c(a: Complex, b: Complex) -> Complex:
+    """An infinite factor makes the product infinite, even if its other part is NaN."""
+    a_infinite, b_infinite = (isinf(z.real) | isinf(z.imag) for z in (a, b))
+
+    def direction(z: Complex, infinite: Value) -> Complex:
+        return Complex(*((infinite | isnan(x)).select(copysign(choose(isinf(x), 1, 0, x), x), x) for x in z))
+
+    usual = multiply(a, b)
+    recovered = _scaled(multiply(direction(a, a_infinite), direction(b, b_infinite)), math.inf)
+    return where(isnan(usual.real) & isnan(usual.imag) & (a_infinite | b_infinite), recovered, usual)
+
+
 def _power(z: Complex, w: Complex) -> Complex:
     dtype = z.real.dtype
     whole = w.imag.eq(0) & floats.rint(w.real).eq(w.real) & (absolute(w.real) <= _MOST_FACTORS)
@@ -164,7 +176,7 @@ def _power(z: Complex, w: Complex) -> Complex:
     if not (w.imag.constant == 0 and w.real.constant in range(-_MOST_FACTORS, _MOST_FACTORS + 1)):
         # The exponent magnifies the logarithm's error, so complex64 borrows the digits of complex128.
         wide_z, wide_w = (Complex(x.to(F64), y.to(F64)) for x, y in (z, w))
-        x, y = _exp(multiply(wide_w, _log(wide_z)))
+        x, y = _exp(_multiply_as_in_c(wide_w, _log(wide_z)))
         result = where(whole, result, Complex(x.to(dtype), y.to(dtype)))
     of_zero = choose(w.real > 0, 0, math.nan, w.real)
     return where(is_zero(z) & ~is_zero(w), Complex(of_zero, of_zero), result)

@@ -45,9 +45,27 @@ def exp(x: Value) -> Value:
     return scale(*exp_parts(clamp(x, saturation(x))))
 
 
-def exp_of_pair(x: Pair) -> Value:
+def _saturate(x: Pair) -> tuple[Value, Value]:
     bounded = clamp(x.high, saturation(x.high))
-    return scale(*exp_parts(bounded, bounded.eq(x.high).select(x.low, 0)))
+    return bounded, bounded.eq(x.high).select(x.low, 0)
+
+
+def exp_of_pair(x: Pair) -> Value:
+    return scale(*exp_parts(*_saturate(x)))
+
+
+def _unrounded_parts(x: Value, low: Value | None = None) -> tuple[Value, Value, Value]:
+    """A whole `n`, an exact `r` and a smaller `t` with `exp(x + low) = (1 + r + t) * 2**n`."""
+    n, exact, c = _reduce(x)
+    excess = n * c if low is None else fma(n, c, low)
+    r = exact + excess
+    return n, exact, fma(r * r, polynomial(r, EXPM1), excess)
+
+
+def exp_as_pair(x: Pair) -> Pair:
+    n, r, t = _unrounded_parts(*_saturate(x))
+    m = Pair(r, t) + 1
+    return Pair(scale(m.high, n), scale(m.low, n))
 
 
 def exp2(x: Value) -> Value:
@@ -63,25 +81,24 @@ def _negligible_exponent(x: Value) -> int:
 
 
 def expm1(x: Value) -> Value:
-    n, exact, c = _reduce(at_most(at_least(x, -_LN2 * _negligible_exponent(x)), saturation(x)))
-    r = fma(n, c, exact)
-    rest = fma(r * r, polynomial(r, EXPM1), n * c)
+    n, r, t = _unrounded_parts(at_most(at_least(x, -_LN2 * _negligible_exponent(x)), saturation(x)))
     # The terms that cancel are exact, and meet first.
     one = power_of_two(-at_most(n, _negligible_exponent(x)))
-    return copysign(scale(1 - one + exact + rest, n), x)
+    return copysign(scale(1 - one + r + t, n), x)
 
 
 def sinh_and_cosh_parts(x: Value) -> tuple[Value, Value, Value]:
     """`s`, `c` and a whole `n` with `sinh x = s * 2**n` and `cosh x = c * 2**n`."""
-    n, exact, c = _reduce(at_most(absolute(x), 2 * saturation(x)))
-    r = fma(n, c, exact)
+    n, exact, excess = _reduce(at_most(absolute(x), 2 * saturation(x)))
+    r = fma(n, excess, exact)
     square, coefficients = r * r, EXPM1[x.dtype.itemsize]
-    even, odd = square * horner(square, coefficients[::2]), fma(square * r, horner(square, coefficients[1::2]), n * c)
-    small = power_of_two(fma(at_most(n, _negligible_exponent(x)), -2, -1))
-    # The result is a cosh r + b sinh r, with a and b one way round or the other.
-    a, b = 0.5 - small, 0.5 + small
-    odd_sum = fma(b, exact, a) + fma(a, even, b * odd)
-    return copysign(odd_sum, x), fma(a, exact, 0.5) + fma(b, even, fma(a, odd, small)), n
+    even = square * horner(square, coefficients[::2])
+    odd = fma(square * r, horner(square, coefficients[1::2]), n * excess)
+    small = power_of_two(at_most(n, _negligible_exponent(x)) * -2)
+    # Each is a cosh r + b sinh r, with a and b one way round or the other.
+    a, b = 1 - small, 1 + small
+    s, c = fma(b, exact, a) + fma(a, even, b * odd), fma(a, exact, 1) + fma(b, even, fma(a, odd, small))
+    return copysign(s, x), c, n - 1
 
 
 def sinh(x: Value) -> Value:

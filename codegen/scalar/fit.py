@@ -88,9 +88,10 @@ def main() -> None:
     with mp.workprec(160):
         for name, fit in FITS.items():
             lines += ["", f"# {fit.formula} on {list(fit.interval)}", f"{name} = {{"]
-            for terms, kind in zip(fit.terms, (np.float32, np.float64)):
-                found, error = solve(fit, terms, kind)
-                lines.append(f"    {kind().itemsize}: (  # relative error {error / np.finfo(kind).eps:.2g} eps")
+            for terms, size in zip(fit.terms, (4, 8)):
+                info: np.finfo[Any] = np.finfo(f"f{size}")
+                found, error = solve(fit, terms, info.dtype.type)
+                lines.append(f"    {size}: (  # relative error {error / info.eps:.2g} eps")
                 lines += [*(" " * 8 + row for row in textwrap.wrap(", ".join(map(str, found)) + ",", 112)), "    ),"]
             lines.append("}")
     Path(__file__).with_name("coefficients.py").write_text("\n".join(lines) + "\n")

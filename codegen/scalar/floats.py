@@ -133,8 +133,11 @@ def scale(x: Value, n: Value) -> Value:
     """`x * 2**n`, rounded once, for `x` near 1 and a whole float `n` up to 1.5 times the largest exponent."""
     if avx512.is_available(x):
         return avx512.scale(x, n)
-    half = fma(n, 0.5, rounder(n)) - rounder(n)
-    return x * power_of_two(half) * power_of_two(n - half)
+    # Two factors, each with half of a twice-biased exponent, reach past the range of one.
+    info = limits(x)
+    both = (n + (rounder(n) + 2 * (info.maxexp - 1))).bitcast(np.dtype(f"u{x.dtype.itemsize}"))
+    half = both >> 1
+    return x * (half << info.nmant).bitcast(x.dtype) * (both - half << info.nmant).bitcast(x.dtype)
 
 
 def decompose(x: Value, low: float) -> tuple[Value, Value]:

@@ -96,7 +96,8 @@ def _power(base: Value, exponent: Value) -> Value:
     def step(result: Value, square: Value, left: Value) -> list[Value]:
         return [(left & 1).ne(0).select(result * square, result), square * square, left >> 1]
 
-    return base.function.loop([base.like(1), base, exponent], lambda *state: (state[2] > 0).any(), step)[0]
+    start = [base.like(1), base, _maximum(exponent, exponent.like(0))]
+    return base.function.loop(start, lambda *state: (state[2] > 0).any(), step)[0]
 
 
 INTEGER_OPS: dict[str, Callable[..., Value]] = {
@@ -128,7 +129,7 @@ INTEGER_OPS: dict[str, Callable[..., Value]] = {
 
 BOOLEAN_OPS: dict[str, Callable[..., Value]] = {
     **INTEGER_OPS,
-    **dict.fromkeys(["add", "maximum", "fmax"], operator.or_),
-    **dict.fromkeys(["multiply", "minimum", "fmin"], operator.and_),
     "multiply_add": lambda a, b, c: a & b | c,
+    **dict.fromkeys(("add", "maximum", "fmax"), INTEGER_OPS["bitwise_or"]),
+    **dict.fromkeys(("multiply", "minimum", "fmin"), INTEGER_OPS["bitwise_and"]),
 }

@@ -6,7 +6,7 @@ from fractions import Fraction
 from fuse.codegen.builder import Value
 from fuse.codegen.scalar import avx512, pairs
 from fuse.codegen.scalar.coefficients import ATANH, LN2, LN10, LOG
-from fuse.codegen.scalar.exponential import exp_of_pair
+from fuse.codegen.scalar.exponential import exp_as_pair
 from fuse.codegen.scalar.floats import absolute, choose, copysign, decompose, fma, isfinite, limits, polynomial
 from fuse.codegen.scalar.pairs import Pair, exact_sum, ordered_sum, product, residual, split_constant
 
@@ -121,18 +121,19 @@ def arctanh(x: Value) -> Value:
     return (size < _square_is_negligible(x)).select(x, copysign(log_of_pair(ratio) * 0.5, x))
 
 
-def _larger_and_gap(a: Value, b: Value) -> tuple[Value, Pair]:
-    """The gap is not positive, and is zero between equal infinities."""
+def _log_of_sum_of_powers(a: Value, b: Value, log_base: Fraction) -> Value:
     larger, smaller = (a > b).select(a, b), (a > b).select(b, a)
-    return larger, pairs.where(a.eq(b), Pair(a.like(0), a.like(0)), exact_sum(smaller, -larger))
+    # Equal infinities have no difference to take.
+    gap = pairs.where(a.eq(b), Pair(a.like(0), a.like(0)), exact_sum(smaller, -larger))
+    if log_base == 1:
+        return larger + log_of_pair(exp_as_pair(gap) + 1)
+    total = exp_as_pair(gap * Pair(*map(a.like, split_constant(log_base, a)))) + 1
+    return larger + _log_in_base(total.high, log_base, total.low)
 
 
 def logaddexp(a: Value, b: Value) -> Value:
-    larger, gap = _larger_and_gap(a, b)
-    return larger + log1p(exp_of_pair(gap))
+    return _log_of_sum_of_powers(a, b, Fraction(1))
 
 
 def logaddexp2(a: Value, b: Value) -> Value:
-    larger, gap = _larger_and_gap(a, b)
-    total = ordered_sum(a.like(1), exp_of_pair(gap * Pair(*map(a.like, split_constant(LN2, a)))))
-    return larger + _log_in_base(total.high, LN2, total.low)
+    return _log_of_sum_of_powers(a, b, LN2)

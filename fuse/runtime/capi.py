@@ -1,0 +1,90 @@
+"""What native code knows of the C interfaces of CPython and NumPy."""
+
+import ctypes
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fuse.codegen.builder import Value
+from fuse.runtime.native import WORD, Code, Import, Routine
+
+T = TypeVar("T")
+
+NUMPY_CORE = importlib.import_module("numpy._core._multiarray_umath")
+
+OBJECT_TYPE = object.__basicsize__ - WORD
+PAYLOAD = object.__basicsize__
+"""Where a float, a complex or a NumPy scalar keeps its value, and a tuple its length."""
+TUPLE_ITEMS = tuple.__basicsize__
+EQUALITY = 2
+"""`Py_EQ`."""
+
+# PyArrayObject_fields, in ndarraytypes.h.
+ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, _, ARRAY_DTYPE, ARRAY_FLAGS, _, _, ARRAY_HANDLER = range(
+    PAYLOAD, PAYLOAD + 10 * WORD, WORD
+)
+OWNS_DATA, ALIGNED, WRITEABLE = 0x4, 0x100, 0x400
+
+
+def python_function(name: str, result: Any, *params: Any) -> Callable[..., Any]:
+    return ctypes.PYFUNCTYPE(result, *params)((name, ctypes.pythonapi))
+
+
+@functools.cache
+def c_address(name: str) -> int:
+    """The address of a function of CPython or of the C library."""
+    return ctypes.c_size_t.from_buffer(ctypes.pythonapi[name]).value
+
+
+_incref = python_function("Py_IncRef", None, ctypes.py_object)
+
+
+def immortal(value: T) -> T:
+    """Keep an object for good: arrays and threads can outlast the module that made it."""
+    _incref(value)
+    return value
+
+
+def imported(name: str, value: object) -> Import:
+    """The symbol by which native code refers to a Python object."""
+    return Import(name, id(immortal(value)))
+
+
+def slot(kind: type, name: str) -> int:
+    """Where instances keep one of the `__slots__` of a class that derives straight from `object`."""
+    return PAYLOAD + WORD * sorted(vars(kind)["__slots__"]).index(name)
+
+
+# Positions in the table of __multiarray_api.h.
+_numpy = python_function("PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)(
+    NUMPY_CORE._ARRAY_API, None
+)
+NEW_FROM_DESCR = Import("PyArray_NewFromDescr", _numpy[94])
+EQUIVALENT_TYPES = Import("PyArray_EquivTypes", _numpy[182])
+SET_BASE = Import("PyArray_SetBaseObject", _numpy[282])
+
+NDARRAY, NONE = imported("ndarray", np.ndarray), imported("none", None)
+
+
+def shared(code: Code, value: Value | Import) -> Value:
+    """A new reference to the object."""
+    code.c("Py_IncRef", value)
+    return code.word(value)
+
+
+def call_python(code: Code, function: Import, *args: Value | Import) -> Value:
+    stack = code.local(WORD * len(args))
+    code.fill(stack, *args)
+    return code.c("PyObject_Vectorcall", function, stack, len(args), 0)
+
+
+@Routine
+def new_tuple(code: Code, items: Value, count: Value) -> Value:
+    result = code.c("PyTuple_New", count)
+    code.return_if(result.eq(0))
+    with code.each(count) as k:
+        code.put(result, k * WORD + TUPLE_ITEMS, shared(code, code.get(items, k * WORD)))
+    return result

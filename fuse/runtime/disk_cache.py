@@ -1,0 +1,72 @@
+"""Keeps object files between processes. Whatever goes wrong with the disk, the only effect is a miss."""
+
+import hashlib
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+CACHE_BYTES = 256 << 20
+_SHARDS = 256
+"""Files are spread by the first byte of their key. Each folder is bounded by itself, so a write lists few files."""
+
+
+def cache_directory() -> Path:
+    if chosen := os.environ.get("FUSE_CACHE_DIR"):
+        return Path(chosen)
+    import platformdirs
+
+    return Path(platformdirs.user_cache_dir("fuse-jit"))
+
+
+def _path(key: bytes) -> Path:
+    return cache_directory() / "objects" / key[:1].hex() / key[1:].hex()
+
+
+def _checksum(key: bytes, contents: bytes) -> bytes:
+    # With the key in it, a sound file under the wrong name is refused too.
+    return hashlib.sha256(key + contents).digest()
+
+
+def read(key: bytes) -> bytes | None:
+    path = _path(key)
+    try:
+        with path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            # The contents will be run, so nobody else may have been able to write them.
+            if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+                return None
+            checksum, contents = file.read(hashlib.sha256().digest_size), file.read()
+    except OSError:
+        return None
+    if checksum != _checksum(key, contents):
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    return contents
+
+
+def write(key: bytes, contents: bytes) -> None:
+    path = _path(key)
+    draft = path.with_suffix(f".{os.urandom(8).hex()}")
+    with suppress(OSError):
+        path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(0o700, exist_ok=True)
+        try:
+            draft.touch(0o600, exist_ok=False)
+            draft.write_bytes(_checksum(key, contents) + contents)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        _evict(path.parent)
+
+
+def _evict(shard: Path) -> None:
+    """Remove the least recently used files, drafts of dead processes among them, until the rest fit."""
+    room = CACHE_BYTES // _SHARDS
+    with os.scandir(shard) as files:
+        for file in sorted(files, key=lambda file: -file.stat().st_mtime_ns):
+            if file.stat().st_size > room:
+                os.unlink(file)
+            else:
+                room -= file.stat().st_size

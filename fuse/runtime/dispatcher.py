@@ -1,0 +1,78 @@
+"""The base of the object that users call, which picks a variant and runs it without entering Python."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuse.ir.program import Call, Check
+from fuse.runtime import library
+from fuse.runtime.entry import CALLS, KERNEL_CALLS, MISSED, DispatchState, Entry, dispatch, run_entries
+from fuse.runtime.interpreter import LAST_USED
+from fuse.runtime.variant import Variant
+
+__all__ = ["MAX_VARIANTS", "MISSED", "Dispatcher"]
+
+MAX_VARIANTS = 32
+"""For one dispatcher; past it the least recently used is dropped."""
+
+
+class Dispatcher(DispatchState):
+    """Calling it runs the oldest variant whose guards hold, or else `miss`.
+
+    `__call__` is a slot that holds a builtin, so a subclass must not define it.
+    """
+
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+    last: Variant | None
+    """The variant whose guards held in the last call, if any."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._entries, self._counts, self.last = function, (), np.zeros(2, np.int64), None
+        self.__call__ = self._first_call
+
+    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        self.__call__ = library.builtin(dispatch, self)
+        return self(*args, **kwargs)
+
+    @property
+    def calls(self) -> int:
+        """Calls of this object; `run` is not one."""
+        return int(self._counts[CALLS])
+
+    @property
+    def kernel_calls(self) -> int:
+        """The kernels of all runs that were completed."""
+        return int(self._counts[KERNEL_CALLS])
+
+    @property
+    def variants(self) -> tuple[Variant, ...]:
+        return tuple(entry.variant for entry in self._entries)
+
+    def add(self, variant: Variant, positional: int, keywords: tuple[str, ...]) -> None:
+        """Try the variant, after those already added, on calls with this many arguments and these keywords."""
+        variant.words[LAST_USED] = self.calls
+        entries = list(self._entries)
+        if len(entries) >= MAX_VARIANTS:
+            del entries[min(range(len(entries)), key=lambda k: entries[k].words[LAST_USED])]
+        # Of two threads that add at once one may lose, which costs only another miss.
+        self._entries = (*entries, Entry(variant, variant.words, positional, keywords))
+
+    def run(self, variant: Variant, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Answer as a call would if this were the only variant, but return `MISSED` if its guards fail."""
+        return _run_entries()(self, (Entry(variant, variant.words, len(args), tuple(kwargs)),), *args, **kwargs)
+
+    def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Answer a call to which no variant applies."""
+        return self._function(*args, **kwargs)
+
+    def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:
+        """Answer a call in which a step failed, or, with no cause, one under an `np.errstate` that kernels ignore."""
+        return self._function(*args, **kwargs)
+
+
+@functools.cache
+def _run_entries() -> Callable[..., Any]:
+    return library.builtin(run_entries, None)

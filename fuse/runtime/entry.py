@@ -1,0 +1,178 @@
+"""The native functions that a call enters: they find the variant that applies and act on its outcome."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuse.codegen.builder import Value
+from fuse.ir.ops import Array
+from fuse.runtime.capi import (
+    ARRAY_DATA,
+    EQUALITY,
+    NONE,
+    NUMPY_CORE,
+    PAYLOAD,
+    TUPLE_ITEMS,
+    call_python,
+    imported,
+    new_tuple,
+    shared,
+    slot,
+)
+from fuse.runtime.interpreter import ABANDON, KERNEL_COUNT, LAST_USED, MISS, RAISE, REFUSE, interpret
+from fuse.runtime.native import WORD, Code, Import, Routine, Variable
+
+MISSED = object()
+"""What running a single variant returns when its guards fail."""
+CALLS, KERNEL_CALLS = range(2)
+
+
+class Entry(NamedTuple):
+    """A variant, installed for calls with so many positional arguments and these keywords."""
+
+    variant: Any
+    words: Array
+    positional: int
+    keywords: tuple[str, ...]
+
+
+class DispatchState:
+    """The fields of a dispatcher that native code uses."""
+
+    __slots__ = ("_counts", "_entries", "_function", "last")
+    _counts: Array
+    _entries: tuple[Entry, ...]
+    """Replaced, never changed, so that a call holds on to all that it may run with one reference."""
+    _function: Callable[..., Any]
+    last: Any
+
+
+def _hand_over(dispatcher: Any, method: str, values: tuple[Any, ...], keywords: tuple[str, ...], cause: Any) -> Any:
+    count = len(values) - len(keywords)
+    args, kwargs = values[:count], dict(zip(keywords, values[count:])) if keywords else {}
+    return dispatcher.miss(args, kwargs) if method == "miss" else dispatcher.abandoned(args, kwargs, cause)
+
+
+@functools.lru_cache(maxsize=8)
+def _only_warns(errstate: object) -> bool:
+    """Whether the current floating-point error state, of which NumPy makes a new object for each, is harmless."""
+    return set(np.geterr().values()) <= {"ignore", "warn"}
+
+
+_HAND_OVER, _ONLY_WARNS = imported("python_hand_over", _hand_over), imported("only_warns", _only_warns)
+_MISS, _ABANDONED = imported("miss", "miss"), imported("abandoned", "abandoned")
+_ERRSTATE = imported("errstate", NUMPY_CORE._extobj_contextvar)
+_TRUE, _NO_KEYWORDS, _MISSED = imported("true", True), imported("no_keywords", ()), imported("missed", MISSED)
+
+
+def _field(code: Code, dispatcher: Value, name: str) -> Value:
+    return code.get(dispatcher, slot(DispatchState, name))
+
+
+def _counts(code: Code, dispatcher: Value) -> Value:
+    return code.get(_field(code, dispatcher, "_counts"), ARRAY_DATA)
+
+
+def _count(code: Code, dispatcher: Value, counter: int, amount: Value | int) -> None:
+    counts = _counts(code, dispatcher)
+    code.put(counts, counter * WORD, code.get(counts, counter * WORD) + amount)
+
+
+def _set_last(code: Code, dispatcher: Value, variant: Value | Import) -> None:
+    previous = _field(code, dispatcher, "last")
+    with code.when(previous.ne(code.word(variant))):
+        code.put(dispatcher, slot(DispatchState, "last"), shared(code, variant))
+        code.c("Py_DecRef", previous)
+
+
+@Routine
+def hand_over(code: Code, dispatcher: Value, method: Value, call: Value, cause: Value) -> Value:
+    """Leave the call, given as the words `arguments, positional, keywords`, to a method of the dispatcher."""
+    with code.when(cause.eq(code.word(NONE))):
+        _set_last(code, dispatcher, NONE)
+    arguments, positional, keywords = code.fields(call, 3)
+    values = new_tuple(code, arguments, positional + code.get(keywords, PAYLOAD))
+    code.return_if(values.eq(0))
+    result = call_python(code, _HAND_OVER, dispatcher, method, values, keywords, cause)
+    code.c("Py_DecRef", values)
+    return result
+
+
+def _check_errstate(code: Code, dispatcher: Value, call: Value) -> None:
+    found = Variable(code, 0)
+    code.return_if(code.status("PyContextVar_Get", _ERRSTATE, NONE, found.address).ne(0))
+    state = found.get()
+    (verdict,) = code.replace_when(
+        state.ne(code.word(NONE)), [code.word(_TRUE)], lambda: [_ask_python(code, state)], rare=True
+    )
+    code.c("Py_DecRef", state)
+    with code.when(verdict.ne(code.word(_TRUE)), rare=True):
+        code.return_if(verdict.eq(0))
+        code.ret(hand_over(code, dispatcher, _ABANDONED, call, NONE))
+
+
+def _ask_python(code: Code, state: Value) -> Value:
+    verdict = call_python(code, _ONLY_WARNS, state)
+    # A bool outlives any reference to it.
+    code.c("Py_DecRef", verdict)
+    return verdict
+
+
+@Routine
+def try_entries(code: Code, dispatcher: Value, entries: Value, call: Value) -> Value:
+    """The answer of the first entry that applies, null with an exception set, or `MISS`."""
+    _check_errstate(code, dispatcher, call)
+    arguments, positional, keywords = code.fields(call, 3)
+    with code.each(code.get(entries, PAYLOAD)) as k:
+        variant, array, count, names = code.fields(code.get(entries, k * WORD + TUPLE_ITEMS) + TUPLE_ITEMS, 4)
+        code.jump_if(code.c("PyLong_AsSsize_t", count).ne(positional), "other")
+        with code.when(names.ne(keywords)):
+            equal = code.status("PyObject_RichCompareBool", names, keywords, EQUALITY)
+            code.return_if(equal < 0)
+            code.jump_if(equal.eq(0), "other")
+        words = code.get(array, ARRAY_DATA)
+        outcome = interpret(code, words, arguments)
+        code.jump_if(outcome.eq(MISS), "other")
+        code.return_if(outcome.eq(RAISE))
+
+        code.put(words, LAST_USED * WORD, code.get(_counts(code, dispatcher), CALLS * WORD))
+        _set_last(code, dispatcher, variant)
+        with code.when(outcome.eq(REFUSE)):
+            function = _field(code, dispatcher, "_function")
+            names = code.choose(keywords.eq(code.word(_NO_KEYWORDS)), 0, keywords)
+            code.ret(code.c("PyObject_Vectorcall", function, arguments, positional, names))
+        with code.when((outcome & ABANDON).ne(0), rare=True):
+            code.ret(hand_over(code, dispatcher, _ABANDONED, call, outcome - ABANDON))
+        _count(code, dispatcher, KERNEL_CALLS, code.get(words, KERNEL_COUNT * WORD))
+        code.ret(outcome)
+        code.begin("other")
+    return code.word(MISS)
+
+
+def _describe_call(code: Code, arguments: Value, positional: Value, keywords: Value) -> Value:
+    call = code.local(3 * WORD)
+    code.fill(call, arguments, positional, code.choose(keywords.eq(0), _NO_KEYWORDS, keywords))
+    return call
+
+
+@Routine
+def dispatch(code: Code, dispatcher: Value, arguments: Value, positional: Value, keywords: Value) -> Value:
+    """`dispatcher(*args, **kwargs)`, as a builtin method."""
+    _count(code, dispatcher, CALLS, 1)
+    call = _describe_call(code, arguments, positional, keywords)
+    entries = shared(code, _field(code, dispatcher, "_entries"))
+    result = try_entries(code, dispatcher, entries, call)
+    code.c("Py_DecRef", entries)
+    code.return_if(result.ne(MISS), result)
+    return hand_over(code, dispatcher, _MISS, call, NONE)
+
+
+@Routine
+def run_entries(code: Code, module: Value, arguments: Value, positional: Value, keywords: Value) -> Value:
+    """The builtin `run(dispatcher, entries, /, *args, **kwargs)`, which returns `MISSED` if none applies."""
+    call = _describe_call(code, arguments + 2 * WORD, positional - 2, keywords)
+    result = try_entries(code, *code.fields(arguments, 2), call)
+    code.return_if(result.ne(MISS), result)
+    return shared(code, _MISSED)

@@ -1,0 +1,87 @@
+"""Links the runtime's own native code, once a process, when it is first needed."""
+
+import ctypes
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fuse.codegen import builder
+from fuse.ir.target import Target, named_target
+from fuse.runtime import arrays, capi, entry, loader, memory, workers
+from fuse.runtime.capi import immortal
+from fuse.runtime.native import IMPORTS, Symbol
+from fuse.runtime.threads import get_num_threads
+
+_EXPORTS = (
+    entry.dispatch,
+    entry.run_entries,
+    capi.new_tuple,
+    arrays.has_layout,
+    arrays.new_array,
+    arrays.new_view,
+    arrays.adopt_array,
+    workers.launch,
+    workers.POOL,
+    memory.BLOCKS,
+    *memory.HANDLER_ROUTINES,
+)
+_FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
+
+_new_builtin = capi.python_function(
+    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def runtime_text(target: Target) -> str:
+    module = builder.Module(target)
+    for symbol in _EXPORTS:
+        symbol.declare(module)
+    return str(module)
+
+
+def _identity() -> bytes:
+    """All that the text depends on, which is much quicker to read than the text is to write."""
+    sources = [Path(builder.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+    return b"\0".join([sys.version.encode(), np.__version__.encode(), *map(Path.read_bytes, sources)])
+
+
+@functools.cache
+def _link() -> dict[str, int]:
+    get_num_threads()
+    target = named_target("native")
+    names = [symbol.name for symbol in _EXPORTS]
+    addresses = immortal(loader.load(_identity(), lambda: runtime_text(target), target, names, IMPORTS)).addresses
+    memory.HANDLER.functions[:] = [addresses[routine.name] for routine in memory.HANDLER_ROUTINES]
+    os.register_at_fork(after_in_child=lambda: ctypes.memset(addresses[workers.POOL.name], 0, workers.POOL.size))
+    return addresses
+
+
+def address(symbol: Symbol) -> int:
+    with loader.LLVM_LOCK:
+        return _link()[symbol.name]
+
+
+@functools.cache
+def _definition(routine: Symbol) -> int:
+    definition = _MethodDefinition(routine.name.encode(), address(routine), _FASTCALL_WITH_KEYWORDS)
+    return ctypes.addressof(immortal(definition))
+
+
+def builtin(routine: Symbol, owner: object) -> Callable[..., Any]:
+    """The routine as a builtin method of `owner`."""
+    method: Callable[..., Any] = _new_builtin(_definition(routine), ctypes.py_object(owner), None)
+    return method

@@ -1,0 +1,111 @@
+"""Turns LLVM text into code in this process: from memory, else from the disk cache, else by compiling."""
+
+import functools
+import hashlib
+import itertools
+import os
+import re
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from fuse.codegen.machine import compile_object
+from fuse.ir.target import Target
+from fuse.runtime import disk_cache
+
+LLVM_LOCK = threading.RLock()
+"""Held while llvmlite is imported or used, and around a fork, so that no child inherits half-done work."""
+
+_LIBRARIES_PER_LINKER = 64
+_EXPORTED = re.compile(r"^define (?!\s*(?:internal|private)\b)[^@\n]*@([\w.$-]+)\(", re.MULTILINE)
+
+_loaded: weakref.WeakValueDictionary[bytes, "Library"] = weakref.WeakValueDictionary()
+_serials = itertools.count()
+_compilations = 0
+
+
+class Library:
+    """Linked code, which is freed with this object."""
+
+    def __init__(self, image: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> None:
+        import llvmlite.binding as llvm
+
+        builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+        names = tuple(exports)
+        for name in names:
+            builder.export_symbol(name)
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        serial = next(_serials)
+        linker = _linker(serial // _LIBRARIES_PER_LINKER)
+        tracker = builder.link(linker, f"fuse{serial}")
+        self.addresses: dict[str, int] = {name: tracker[name] for name in names}
+        # The finaliser holds both, so the collector cannot free the linker first. At exit, threads may still run.
+        weakref.finalize(self, _unload, tracker, linker).atexit = False
+
+
+def _unload(tracker: Any, linker: Any) -> None:
+    tracker.close()
+
+
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps a record of every library that it ever held, so each is retired after a number of them."""
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler()
+
+
+def compilations() -> int:
+    """How many modules this process has compiled with LLVM, rather than found in a cache."""
+    return _compilations
+
+
+def load_module(text: str, target: Target) -> Library:
+    """The library of the functions that the text defines."""
+    return load(text.encode(), lambda: text, target, _EXPORTED.findall(text), {})
+
+
+def load(
+    identity: bytes, text: Callable[[], str], target: Target, exports: Iterable[str], imports: Mapping[str, int]
+) -> Library:
+    """The library for `text()`, which is called only on a miss; `identity` must determine it."""
+    global _compilations
+    with LLVM_LOCK:
+        import llvmlite
+
+        compiler = (llvmlite.__version__, target.triple, target.cpu, sorted(target.features))
+        key = hashlib.sha256(repr(compiler).encode() + identity).digest()
+        library = _loaded.get(key)
+        if library is None:
+            image = disk_cache.read(key)
+            if image is None:
+                image = compile_object(text(), target)
+                _compilations += 1
+                disk_cache.write(key, image)
+            library = _loaded[key] = Library(image, exports, imports)
+        return library
+
+
+_held_for_fork: list[Any] = []
+
+
+def _before_fork() -> None:
+    LLVM_LOCK.acquire()
+    # llvmlite takes a lock of its own for each call, also those that finalisers and other packages make.
+    if library := getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None):
+        library._lock._lock.acquire()
+        _held_for_fork.append(library._lock._lock)
+
+
+def _after_fork() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop().release()
+    LLVM_LOCK.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

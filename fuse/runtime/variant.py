@@ -1,0 +1,165 @@
+"""One way to answer a call, assembled for the register machine: guards, allocations, steps and the result."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from fuse.ir.call import Refusal, Trace
+from fuse.ir.index import Index, hint
+from fuse.ir.ops import Array
+from fuse.ir.program import Buffer, Call, Check, Launch, Program, Step, Window
+from fuse.ir.target import Target
+from fuse.runtime.arrays import POOLED_BYTES, adopt_array, new_array, new_view
+from fuse.runtime.assembler import Assembler, Operand
+from fuse.runtime.capi import ARRAY_DATA, PAYLOAD
+from fuse.runtime.guards import Guards
+from fuse.runtime.interpreter import ABANDON, KERNEL_COUNT, RAISE, REFUSE, Op
+from fuse.runtime.loader import load_module
+from fuse.runtime.workers import SCRATCH_SLACK, launch
+
+STACK_ARENA_BYTES = 4096
+
+
+class Variant:
+    """A trace with its compiled program, or a refusal. It keeps its machine code loaded."""
+
+    note: Any = None
+    """For its maker to use."""
+
+    @overload
+    def __init__(self, trace: Refusal, /) -> None: ...
+    @overload
+    def __init__(self, trace: Trace, program: Program, target: Target, /) -> None: ...
+    def __init__(self, trace: Trace | Refusal, program: Program | None = None, target: Target | None = None) -> None:
+        asm = Assembler()
+        guards = Guards(asm)
+        for guard in trace.guards:
+            guards.require(guard)
+        if isinstance(trace, Refusal):
+            asm.on_failure(REFUSE)
+            asm.fail()
+        else:
+            assert program is not None and target is not None
+            inputs = [asm.source(source) for source in trace.inputs]
+            libraries = [load_module(text, target) for text in dict.fromkeys(program.modules)]
+            asm.kept += libraries
+            kernels = {name: address for library in libraries for name, address in library.addresses.items()}
+            _Steps(guards, program, inputs, kernels).assemble()
+            asm.emit(Op.RETURN, asm.source(trace.result))
+            asm.words[KERNEL_COUNT] = program.kernels
+        self.words = asm.finish()
+        self._kept = asm.kept
+
+
+class _Steps:
+    """Assembles a program, which leaves its outputs in the assembler."""
+
+    def __init__(self, guards: Guards, program: Program, inputs: Sequence[Operand], kernels: Mapping[str, int]) -> None:
+        self.asm, self.program, self.inputs, self.kernels = guards.assembler, program, inputs, kernels
+        self.arrays = guards.arrays
+        self.owners: dict[Buffer, Operand] = {}
+        """The object that holds each buffer's memory, temporaries apart."""
+        self.arena = self.arena_owner = 0
+
+    def assemble(self) -> None:
+        asm, program = self.asm, self.program
+        asm.on_failure(RAISE)
+        last_use = {buffer: number for number, step in enumerate(program.steps) for buffer in _buffers(step)}
+        # Everything is allocated first, so that running out of memory changes no argument.
+        for buffer in dict.fromkeys([*program.outputs, *last_use]):
+            self._provide(buffer)
+        if program.offsets:
+            self._allocate_arena()
+        returned = set(program.outputs)
+        for number, step in enumerate(program.steps):
+            if number:
+                asm.expect(0, "PyErr_CheckSignals")
+            self._run(step)
+            asm.on_failure(RAISE)
+            for buffer in dict.fromkeys(_buffers(step)):
+                if buffer.home == "result" and last_use[buffer] == number and buffer not in returned:
+                    asm.drop(self.owners[buffer])
+        asm.outputs = [self.owners[buffer] for buffer in program.outputs]
+
+    def _provide(self, buffer: Buffer) -> None:
+        match buffer.home:
+            case "input":
+                self.owners[buffer] = self.inputs[buffer.slot]
+            case "constant":
+                self.owners[buffer] = self.asm.held(_laid_out(buffer))
+            case "output":
+                self.owners[buffer] = self.asm.own(new_array, *self._description(buffer))
+
+    def _description(self, buffer: Buffer) -> tuple[Operand, Operand]:
+        return self.asm.layout(buffer.dtype, buffer.shape, buffer.strides), self.asm.size(buffer.bytes)
+
+    def _allocate_arena(self) -> None:
+        size = self.program.arena_bytes
+        # Python may keep a window for longer than the call, so then the arena has to be an object.
+        exposed = any(isinstance(step, Call) for step in self.program.steps)
+        if isinstance(size, int) and size <= STACK_ARENA_BYTES and not exposed:
+            self.arena = self.asm.reserve(size + SCRATCH_SLACK)
+        else:
+            arena = Buffer("arena", np.dtype(np.uint8), (size + POOLED_BYTES,), (1,))
+            self.arena_owner = self.asm.own(new_array, *self._description(arena))
+            self.arena = self.asm.once(Op.LOAD, self.arena_owner, ARRAY_DATA)
+
+    def _address(self, buffer: Buffer) -> Operand:
+        if buffer.home == "temporary":
+            return self.asm.add(self.arena, self.asm.size(self.program.offsets[buffer]))
+        owner = self.owners[buffer]
+        if buffer.home == "input" and owner not in self.arrays:
+            return self.asm.add(owner, PAYLOAD)
+        return self.asm.once(Op.LOAD, owner, ARRAY_DATA)
+
+    def _word(self, param: Buffer | Index) -> Operand:
+        return self._address(param) if isinstance(param, Buffer) else self.asm.size(param)
+
+    def _view(self, window: Window) -> Operand:
+        asm, buffer = self.asm, window.buffer
+        data = asm.add(self._address(buffer), asm.size(window.offset * buffer.dtype.itemsize))
+        layout = asm.layout(buffer.dtype, window.shape, window.strides)
+        return asm.own(new_view, layout, data, self.owners.get(buffer, self.arena_owner))
+
+    def _run(self, step: Step) -> None:
+        asm = self.asm
+        match step:
+            case Launch(function, params, tiles, scratch_bytes, work):
+                task = asm.array([self.kernels[function], *map(asm.size, (tiles, scratch_bytes, work))])
+                asm.expect(1, launch, task, asm.array([self._word(param) for param in params]))
+            case Check(buffer):
+                asm.on_failure(asm.held(step) + ABANDON)
+                asm.emit(Op.AT_LEAST, asm.compute(Op.LOAD_BYTE, self._address(buffer), 0), 1)
+            case Call(_, function, args, results):
+                asm.on_failure(asm.held(step) + ABANDON)
+                views = [self._view(window) for window in args]
+                returned = asm.apply(function, views)
+                for position, result in enumerate(results):
+                    if result is not None:
+                        item = asm.own("PySequence_GetItem", returned, position)
+                        self.owners[result] = asm.own(adopt_array, item, *self._description(result))
+                        asm.drop(item)
+                asm.drop(returned, *views)
+
+
+def _buffers(step: Step) -> Iterator[Buffer]:
+    match step:
+        case Launch(params=params):
+            yield from (param for param in params if isinstance(param, Buffer))
+        case Check(buffer):
+            yield buffer
+        case Call(args=args, results=results):
+            yield from (window.buffer for window in args)
+            yield from filter(None, results)
+
+
+def _laid_out(constant: Buffer) -> Array:
+    """A constant's value, with the buffer's strides."""
+    value = np.asarray(constant.value, constant.dtype)
+    strides = tuple(hint(stride) * value.itemsize for stride in constant.strides)
+    if value.strides == strides and value.flags.aligned:
+        return value
+    copy: Array = np.ndarray(tuple(map(hint, constant.shape)), value.dtype, strides=strides)
+    copy[...] = value
+    return copy

@@ -1,0 +1,241 @@
+"""The native thread pool, which runs one kernel at a time over its tiles.
+
+A job's tiles are grouped into *units*, and each thread is dealt a contiguous *share* of them: the same
+share on every call, so that its data stays in one core's cache. A thread claims units from the front of
+its own share, then from the back of the others'. The caller does likewise, so no job depends on a worker
+turning up. A worker reads the job only after a claim, and the job lasts until all claims are reported.
+"""
+
+import signal
+import time
+
+from fuse.codegen.builder import I32, I64, Value
+from fuse.runtime.memory import LARGEST_BLOCK, give_block, take_block
+from fuse.runtime.native import WORD, Code, Routine, Static, Variable, greatest, least
+from fuse.runtime.threads import MAX_THREADS, THREAD_LIMIT
+
+PARALLEL_NS = 4_000
+"""The least work that is worth sharing with a worker that is awake; each thread gets at least half of it."""
+WAKE_NS = 50_000
+"""The least work that is worth waking a worker for, unless launches follow each other within `SPIN_NS`."""
+SPIN_NS = 60_000
+"""How long a thread with nothing to do spins before it sleeps."""
+RELEASE_GIL_NS = 5_000
+UNIT_NS = 2_000
+UNITS_PER_SHARE = 64
+STACK_BYTES = 16 << 20
+SCRATCH_SLACK = 256
+
+# Words that different threads write lie 128 bytes apart, since cache lines are fetched in pairs.
+_APART = 128
+_JOB_THREADS = 7 * WORD
+_REPORTED = _APART
+_BUSY, _STARTED, _LAST_FINISH = range(2 * _APART, 2 * _APART + 3 * WORD, WORD)
+_SEATS = 3 * _APART
+
+# A thread's seat starts with its share, `first | stop << 32`.
+_ASLEEP, _MUTEX, _CONDITION, _SEAT = _APART, 2 * _APART, 3 * _APART, 4 * _APART
+
+POOL = Static("pool", _SEATS + _SEAT * MAX_THREADS)
+"""The job, then the fields above. All zeros is a pool with no workers, which is what a forked child has."""
+
+
+def _seat(code: Code, thread: Value | int) -> Value:
+    return code.word(POOL) + _SEATS + code.word(thread) * _SEAT
+
+
+def _ends(share: Value) -> tuple[Value, Value]:
+    return share & 0xFFFFFFFF, share >> 32
+
+
+def _is_x86(code: Code) -> bool:
+    return code.target.triple.startswith("x86_64")
+
+
+def _pause(code: Code) -> None:
+    if _is_x86(code):
+        code.call("llvm.x86.sse2.pause", None, [])
+    else:
+        code.call("llvm.aarch64.isb", None, [code.constant(15, I32)])
+
+
+def _float_mode(code: Code) -> Value:
+    """The control register that sets rounding and the treatment of subnormals."""
+    if not _is_x86(code):
+        return code.call("llvm.aarch64.get.fpcr", I64, [])
+    register = Variable(code, 0)
+    code.call("llvm.x86.sse.stmxcsr", None, [register.address])
+    return register.get()
+
+
+def _set_float_mode(code: Code, mode: Value) -> None:
+    if _is_x86(code):
+        code.call("llvm.x86.sse.ldmxcsr", None, [Variable(code, mode).address])
+    else:
+        code.call("llvm.aarch64.set.fpcr", None, [mode])
+
+
+@Routine
+def now(code: Code) -> Value:
+    moment = code.local(2 * WORD)
+    code.c("clock_gettime", time.CLOCK_MONOTONIC, moment)
+    seconds, nanoseconds = code.fields(moment, 2)
+    return seconds * 10**9 + nanoseconds
+
+
+@Routine
+def spin(code: Code, address: Value, old: Value) -> Value:
+    """Wait up to `SPIN_NS` for a word to change, and return whether it did."""
+    deadline = now(code) + SPIN_NS
+    with code.repeat() as leave_if:
+        with code.each(32):
+            code.return_if(code.acquire(address).ne(old), 1)
+            _pause(code)
+        leave_if(now(code) > deadline)
+    return code.word(0)
+
+
+@Routine
+def wake_followers(code: Code, thread: Value, threads: Value) -> None:
+    """Each thread wakes two more, which spreads the system calls."""
+    first = thread * 2 + 1
+    with code.each(least(threads - first, 2)) as k:
+        seat = _seat(code, first + k)
+        with code.when(code.acquire(seat, _ASLEEP).ne(0)):
+            code.c("pthread_mutex_lock", seat + _MUTEX)
+            code.release(seat, _ASLEEP, 0)
+            code.c("pthread_mutex_unlock", seat + _MUTEX)
+            code.c("pthread_cond_signal", seat + _CONDITION)
+
+
+@Routine
+def run_units(code: Code, thread: Value) -> Value:
+    """Claim and run units until none is left, and return how many."""
+    threads = code.acquire(POOL, _JOB_THREADS)
+    wake_followers(code, thread, threads)
+    total = Variable(code, 0)
+    with code.each(threads) as distance, code.repeat() as leave_if:
+        seat = _seat(code, (thread + distance).remainder(threads))
+        share = code.acquire(seat)
+        first, stop = _ends(share)
+        leave_if(first >= stop)
+        # Claims shrink as the share does: few atomics, and little to wait for at the end.
+        count, own = (stop - first + 3) >> 2, distance.eq(0)
+        with code.when(code.exchanged(seat, share, own.select(share + count, share - (count << 32)))):
+            kernel, params, tiles, units, scratch, spacing, mode = code.fields(POOL, 7)
+            _set_float_mode(code, mode)
+            start = own.select(first, stop - count)
+            span = [(unit * tiles).quotient(units) for unit in (start, start + count)]
+            code.c(kernel, params, *span, scratch + thread * spacing)
+            total.set(total.get() + count)
+    return total.get()
+
+
+@Routine
+def worker(code: Code, thread: Value) -> None:
+    seat = _seat(code, thread)
+    with code.repeat():
+        share = code.acquire(seat)
+        first, stop = _ends(share)
+        with code.when(first < stop):
+            code.atomic_add(POOL, _REPORTED, run_units(code, thread))
+        with code.when(spin(code, seat, share).eq(0)):
+            code.c("pthread_mutex_lock", seat + _MUTEX)
+            # An exchange is a full fence, so a share dealt before the flag shows is seen below.
+            code.exchanged(seat + _ASLEEP, code.word(0), code.word(1))
+            with code.repeat() as leave_if:
+                leave_if(code.acquire(seat, _ASLEEP).eq(0) | code.acquire(seat).ne(share))
+                code.c("pthread_cond_wait", seat + _CONDITION, seat + _MUTEX)
+            code.release(seat, _ASLEEP, 0)
+            code.c("pthread_mutex_unlock", seat + _MUTEX)
+
+
+@Routine
+def start_workers(code: Code, count: Value) -> None:
+    """Bring the workers up to `count`, or as near as the system allows."""
+    attributes, blocked, previous, handle = (code.local(_APART) for _ in range(4))
+    code.c("pthread_attr_init", attributes)
+    code.c("pthread_attr_setstacksize", attributes, STACK_BYTES)
+    # Workers inherit the mask, so that signals go to threads that Python knows.
+    code.c("sigfillset", blocked)
+    code.c("pthread_sigmask", int(signal.SIG_SETMASK), blocked, previous)
+    with code.repeat() as leave_if:
+        thread = code.get(POOL, _STARTED) + 1
+        leave_if(thread > count)
+        seat = _seat(code, thread)
+        code.c("pthread_mutex_init", seat + _MUTEX, 0)
+        code.c("pthread_cond_init", seat + _CONDITION, 0)
+        leave_if(code.status("pthread_create", handle, attributes, worker, thread).ne(0))
+        code.put(POOL, _STARTED, thread)
+    code.c("pthread_sigmask", int(signal.SIG_SETMASK), previous, 0)
+    code.c("pthread_attr_destroy", attributes)
+
+
+@Routine
+def recruit(code: Code, tiles: Value, work: Value) -> Value:
+    """How many threads a launch gets. The GIL keeps other callers out until the pool is marked busy."""
+    wanted = least(least(code.get(THREAD_LIMIT), tiles), work.quotient(PARALLEL_NS // 2))
+    code.return_if((wanted < 2) | code.acquire(POOL, _BUSY).ne(0), 1)
+    started = code.get(POOL, _STARTED)
+    with code.when((work < WAKE_NS) & (started.eq(0) | code.acquire(_seat(code, 1), _ASLEEP).ne(0))):
+        code.return_if(now(code) - code.acquire(POOL, _LAST_FINISH) > SPIN_NS, 1)
+    with code.when(started < wanted - 1, rare=True):
+        start_workers(code, wanted - 1)
+    return least(wanted, code.get(POOL, _STARTED) + 1)
+
+
+@Routine
+def run_job(code: Code, task: Value, params: Value, scratch: Value, spacing: Value, threads: Value) -> None:
+    kernel, tiles, _, work = code.fields(task, 4)
+    units = least(tiles, threads * least(greatest(work.quotient(threads * UNIT_NS), 1), UNITS_PER_SHARE))
+    code.fill(POOL, kernel, params, tiles, units, scratch, spacing, _float_mode(code))
+    code.release(POOL, _JOB_THREADS, threads)
+    reported = code.word(POOL) + _REPORTED
+    before = code.acquire(reported)
+    # Last thread first, so that a follower has its share by the time it is woken.
+    with code.each(threads) as k:
+        thread = threads - 1 - k
+        first, stop = ((end * units).quotient(threads) for end in (thread, thread + 1))
+        code.release(_seat(code, thread), 0, first | stop << 32)
+    expected = before + units - run_units(code, 0)
+    with code.repeat() as leave_if:
+        count = code.acquire(reported)
+        leave_if(count.eq(expected))
+        with code.when(spin(code, reported, count).eq(0)):
+            # A worker with a claim may have lost its core; offer it this one.
+            code.c("usleep", 1)
+    code.release(POOL, _BUSY, 0)
+
+
+@Routine
+def launch(code: Code, task: Value, params: Value) -> int:
+    """Run the task `kernel, tiles, scratch bytes, work`. Returns 1, or 0 with a MemoryError set."""
+    kernel, tiles, scratch_bytes, work = code.fields(task, 4)
+    code.return_if(tiles <= 0, 1)
+    shareable = work >= PARALLEL_NS
+    (threads,) = code.replace_when(shareable, [code.word(1)], lambda: [recruit(code, tiles, work)], rare=False)
+    parallel = threads > 1
+
+    # Every worker gets scratch, since one that is late for the last job may join this one.
+    spacing = (least(scratch_bytes, LARGEST_BLOCK) + (SCRATCH_SLACK + _APART - 1)) & -_APART
+    scratch = Variable(code, 0)
+    with code.when(scratch_bytes > 0):
+        scratch.set(take_block(code, spacing * code.choose(parallel, code.get(POOL, _STARTED) + 1, 1)))
+        with code.when(scratch.get().eq(0), rare=True):
+            code.ret(code.c("PyErr_NoMemory"))
+
+    with code.when(parallel):
+        code.release(POOL, _BUSY, 1)
+    interpreter = Variable(code, 0)
+    with code.when(work >= RELEASE_GIL_NS):
+        interpreter.set(code.c("PyEval_SaveThread"))
+    with code.when(parallel):
+        run_job(code, task, params, scratch.get(), spacing, threads)
+    with code.when(~parallel):
+        code.c(kernel, params, 0, tiles, scratch.get())
+    with code.when(shareable):
+        code.release(POOL, _LAST_FINISH, now(code))
+    with code.when(interpreter.get().ne(0)):
+        code.c("PyEval_RestoreThread", interpreter.get())
+    give_block(code, scratch.get())
+    return 1

@@ -27,6 +27,7 @@ def _unpack(code: Code, layout: Value) -> tuple[Value, Value, Value, Value]:
 @Routine
 def has_layout(code: Code, array: Value, layout: Value, mask: Value, flags: Value) -> Value:
     """Whether the object is exactly an ndarray of this layout, with these of the flags in `mask`."""
+    code.is_hot = True
     dtype, rank, shape, strides = _unpack(code, layout)
     code.return_if(code.get(array, capi.OBJECT_TYPE).ne(code.word(capi.NDARRAY)))
     code.return_if(code.get(array, capi.ARRAY_RANK, I32).ne(rank))

@@ -158,6 +158,7 @@ def _settle_error(code: Code, outcome: Variable) -> None:
 @Routine
 def interpret(code: Code, words: Value, arguments: Value) -> Value:
     """Returns a new reference to the result, or the outcome of failing."""
+    code.is_hot = True
     count = code.get(words, REGISTER_COUNT * WORD)
     spilled = count > STACK_REGISTERS
     stack = code.local(STACK_REGISTERS * WORD)

@@ -32,6 +32,10 @@ _EXPORTS = (
 )
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 
+_SOURCES = (Path(builder.__file__), *sorted(Path(__file__).parent.glob("*.py")))
+_IDENTITY = b"\0".join([sys.version.encode(), np.__version__.encode(), *map(Path.read_bytes, _SOURCES)])
+"""All that the text depends on. It is read now because by the first call an upgrade may have replaced the files."""
+
 _new_builtin = capi.python_function(
     "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )
@@ -53,18 +57,12 @@ def runtime_text(target: Target) -> str:
     return str(module)
 
 
-def _identity() -> bytes:
-    """All that the text depends on, which is much quicker to read than the text is to write."""
-    sources = [Path(builder.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
-    return b"\0".join([sys.version.encode(), np.__version__.encode(), *map(Path.read_bytes, sources)])
-
-
 @functools.cache
 def _link() -> dict[str, int]:
     get_num_threads()
     target = named_target("native")
     names = [symbol.name for symbol in _EXPORTS]
-    addresses = immortal(loader.load(_identity(), lambda: runtime_text(target), target, names, IMPORTS)).addresses
+    addresses = immortal(loader.load(_IDENTITY, lambda: runtime_text(target), target, names, IMPORTS)).addresses
     memory.HANDLER.functions[:] = [addresses[routine.name] for routine in memory.HANDLER_ROUTINES]
     os.register_at_fork(after_in_child=lambda: ctypes.memset(addresses[workers.POOL.name], 0, workers.POOL.size))
     return addresses

@@ -85,6 +85,13 @@ class Variable:
 class Code(Function):
     """The body of a routine."""
 
+    is_hot = False
+    """Whether it is worth optimising: LLVM's quick path takes under half the time, for slightly slower code."""
+
+    def __str__(self) -> str:
+        text = super().__str__()
+        return text if self.is_hot else text.replace(" nounwind ", " nounwind noinline optnone ", 1)
+
     def word(self, value: Word) -> Value:
         if isinstance(value, Symbol):
             value.declare(self.module)

@@ -135,10 +135,12 @@ def run_units(code: Code, thread: Value) -> Value:
 def worker(code: Code, thread: Value) -> None:
     seat = _seat(code, thread)
     with code.repeat():
-        share = code.acquire(seat)
-        first, stop = _ends(share)
-        with code.when(first < stop):
+        with code.repeat() as leave_if:
+            share = code.acquire(seat)
+            first, stop = _ends(share)
+            leave_if(first >= stop)
             code.atomic_add(POOL, _REPORTED, run_units(code, thread))
+        # The share is empty, so any that is dealt will differ from it.
         with code.when(spin(code, seat, share).eq(0)):
             code.c("pthread_mutex_lock", seat + _MUTEX)
             # An exchange is a full fence, so a share dealt before the flag shows is seen below.

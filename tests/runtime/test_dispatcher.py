@@ -88,12 +88,11 @@ def test_a_variant_may_be_evicted_while_it_runs():
 def test_threads_call_while_variants_come_and_go():
     function, x = Recorder(), np.arange(50_000.0)
 
-    def work(seed):
+    def work(factor):
         for k in range(100):
-            function.add(scale_variant(float(k % 3), work=10**5), 2, ())
-            assert (
-                set(function(x, float(seed)) - x * seed) in ({0}, {1}, {2}) if k % 20 == 0 else function(x, 0.0)[9] < 3
-            )
+            function.add(scale_variant(k // 40, work=10**5), 2, ())
+            addends = function(x, float(factor)) - x * factor
+            assert addends.min() == addends.max() in (0, 1, 2)
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))

@@ -1,0 +1,76 @@
+"""Checks a function's bytecode for what the membrane cannot hold, and makes the copy that is traced."""
+
+import dis
+import inspect
+from types import CodeType
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from fuse.ir.graph import Line
+
+_FORBIDDEN = {
+    "IMPORT_NAME": "imports a module",
+    "STORE_GLOBAL": "assigns to a global",
+    "DELETE_GLOBAL": "deletes a global",
+    "LOAD_BUILD_CLASS": "defines a class",
+    "LOAD_SUPER_ATTR": "calls super",
+    **dict.fromkeys(["MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE"], "matches a structural pattern"),
+}
+
+_HARMLESS_ATTRIBUTES = {"__name__", "__qualname__", "__call__", "__init__", "__post_init__", "__setattr__"}
+_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class Scan(NamedTuple):
+    code: CodeType
+    """The code without exception handlers: whatever is raised ends the trace, and no `finally` runs."""
+    obstacle: tuple[str, Line] | None
+    compares_identity: bool
+    """Whether `is` has anything but a constant on its right."""
+
+
+_scans: WeakKeyDictionary[CodeType, Scan] = WeakKeyDictionary()
+
+
+def is_introspective(attribute: str) -> bool:
+    """Whether an attribute could tell a stand-in from the real thing, or lead around the membrane."""
+    return attribute.startswith(("__", "gi_")) and attribute not in _HARMLESS_ATTRIBUTES
+
+
+def scan(code: CodeType) -> Scan:
+    known = _scans.get(code)
+    # Code objects from different files can be equal.
+    if known is None or known.code.co_filename != code.co_filename:
+        known = _scans[code] = _scan(code, frozenset(code.co_freevars))
+    return known
+
+
+def _scan(code: CodeType, outer: frozenset[str]) -> Scan:
+    """`outer` names the variables that belong to a function which is not being traced."""
+    obstacle, compares_identity, previous = None, False, ""
+    for instruction in dis.get_instructions(code):
+        if not obstacle and (reason := _objection(instruction, code, outer)):
+            number = instruction.positions and instruction.positions.lineno
+            obstacle = reason, Line(code.co_filename, number or code.co_firstlineno)
+        compares_identity |= instruction.opname == "IS_OP" and (previous != "LOAD_CONST" or instruction.is_jump_target)
+        previous = instruction.opname
+    constants = list(code.co_consts)
+    for position, constant in enumerate(constants):
+        if isinstance(constant, CodeType):
+            inner = _scan(constant, outer.intersection(constant.co_freevars))
+            constants[position], obstacle = inner.code, obstacle or inner.obstacle
+            compares_identity |= inner.compares_identity
+    return Scan(code.replace(co_consts=tuple(constants), co_exceptiontable=b""), obstacle, compares_identity)
+
+
+def _objection(instruction: dis.Instruction, code: CodeType, outer: frozenset[str]) -> str | None:
+    name, argument = instruction.opname, instruction.argval
+    if code.co_flags & _ASYNCHRONOUS:
+        return "is asynchronous"
+    if name in ("STORE_DEREF", "DELETE_DEREF") and argument in outer:
+        return f"assigns to the nonlocal {argument}"
+    if name in ("LOAD_ATTR", "LOAD_METHOD") and is_introspective(argument):
+        return f"reads the attribute {argument}"
+    if name == "PUSH_EXC_INFO" and code.co_flags & inspect.CO_GENERATOR:
+        return "has a generator that cleans up when it is closed"
+    return _FORBIDDEN.get(name)

@@ -1,0 +1,94 @@
+"""Decides what a call means: traced through, replaced by the tracer's version, run as it is, or refused."""
+
+import functools
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fuse.tracer import clone, dispatch, externs, membrane, outside, shadows
+from fuse.tracer.array import Array
+from fuse.tracer.decorated import Decorated
+from fuse.tracer.numbers import Traced
+from fuse.tracer.operands import broadcast_into
+from fuse.tracer.recording import attempt, refuse
+from fuse.tracer.sizes import same_shape
+
+
+def call(target: Traced, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call what a proxy stands for. Arguments and result are as the traced function sees them."""
+    if isinstance(target, outside.Method):
+        return attempt(target.function, *args, **kwargs)
+    if not isinstance(target, outside.Object):
+        refuse(f"calls a {target.kind.__name__}")
+    if isinstance(target, outside.Outside):
+        function, kind = target.value, target.kind
+        if kind is types.FunctionType and not membrane.is_foreign(function):
+            return clone.call_clone(function, target.source, args, kwargs)
+        if kind is types.MethodType:
+            return target.read(getattr, "__func__")(target.read(getattr, "__self__"), *args, **kwargs)
+        if kind is functools.partial:
+            inner, first, keywords = (target.read(getattr, name) for name in ("func", "args", "keywords"))
+            return attempt(inner, *first, *args, **{**keywords, **kwargs})
+        if issubclass(kind, Decorated):
+            return attempt(target.read(getattr, "__wrapped__"), *args, **kwargs)
+        if target.is_constant and type(outside.class_member(kind, "__call__")) is not types.FunctionType:
+            return _call_constant(function, args, kwargs)
+    if not isinstance(outside.class_member(target.kind, "__call__"), types.FunctionType | Decorated):
+        refuse(f"calls {dispatch.name_of(target.value) if isinstance(target, outside.Outside) else 'an object'}")
+    return target.member("__call__")(membrane.lift(target), *args, **kwargs)
+
+
+def _call_constant(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if function in shadows.SHADOWS:
+        return shadows.call(function, args, kwargs)
+    if is_traced(function):
+        return call_traced(function, args, kwargs)
+    if type(function) is type:
+        return _construct(function, args, kwargs)
+    refuse(f"calls {dispatch.name_of(function)}")
+
+
+def is_traced(function: Any) -> bool:
+    return function in dispatch.IMPLEMENTATIONS or isinstance(function, np.ufunc) or externs.is_pure(function)
+
+
+def call_traced(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call the tracer's version of one of NumPy's functions, or of an operator."""
+    args = [membrane.lower(arg) for arg in args]
+    kwargs = {name: membrane.lower(value) for name, value in kwargs.items()}
+    if isinstance(function, np.ufunc) and not function.signature:
+        return membrane.lift(dispatch.call(function, *args, **kwargs))
+    out = kwargs.pop("out", None)
+    if function in dispatch.IMPLEMENTATIONS:
+        result = dispatch.call(function, *args, **kwargs)
+    else:
+        result = externs.call(function, *args, **kwargs)
+    if out is None:
+        return membrane.lift(result)
+    # With an `out` of another dtype, NumPy may also compute in that dtype.
+    is_array = isinstance(out, Array) and isinstance(result, Array)
+    if not (is_array and out.dtype == result.dtype and same_shape(out.shape, result.shape)) or function is np.dot:
+        refuse(f"calls {dispatch.name_of(function)} with an `out` unlike its result")
+    out.store(broadcast_into(result.node, out.shape))
+    return membrane.lift(out)
+
+
+def _construct(kind: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if membrane.is_bare_tuple(kind):
+        made = attempt(kind, *args, **kwargs)
+        given = len(args) + len(kwargs)
+        if given < len(made) and any(type(v) not in membrane.PLAIN for v in vars(kind)["_field_defaults"].values()):
+            refuse(f"uses a default of {kind.__name__} that is not a constant")
+        return made
+    hooks = ("__new__", "__getattribute__", "__getattr__", "__del__")
+    is_simple = all(outside.class_member(kind, hook) is outside.class_member(object, hook) for hook in hooks)
+    if not is_simple and kind is not types.SimpleNamespace:
+        refuse(f"{'raises' if issubclass(kind, BaseException) else 'calls'} {dispatch.name_of(kind)}")
+    instance = outside.Instance(kind)
+    if kind is types.SimpleNamespace and not args:
+        instance.fields.update(kwargs)
+    elif instance.member("__init__")(membrane.lift(instance), *args, **kwargs) is not None:
+        refuse(f"{kind.__name__}.__init__ returns a value")
+    return membrane.lift(instance)

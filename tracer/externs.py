@@ -1,0 +1,189 @@
+"""Pure NumPy functions that have no lowering: run now if their operands are constant, else as extern nodes."""
+
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuse.ir import ops
+from fuse.ir.index import Expr, Index, evaluate, hint
+from fuse.ir.interpret_graph import laid_out
+from fuse.ir.ops import DType
+from fuse.tracer import numbers, sizes
+from fuse.tracer.array import Array, Measured, Order, Selection, fresh
+from fuse.tracer.dispatch import name_of
+from fuse.tracer.known import constant_value
+from fuse.tracer.layout import order_of, stride_order
+from fuse.tracer.numbers import Number, Traced
+from fuse.tracer.operands import as_array, as_dtype, from_real
+from fuse.tracer.recording import attempt, builder, current, refuse
+
+EXTERNS = {
+    "numpy": "sort argsort partition argpartition lexsort searchsorted digitize interp median nanmedian percentile "
+    "quantile nanpercentile nanquantile nanargmax nanargmin cov corrcoef isin unwrap i0 vander sort_complex",
+    "numpy.fft": "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn",
+    "numpy.linalg": "solve inv pinv det slogdet cholesky qr svd svdvals eigh eigvalsh matrix_rank cond",
+}
+"""The types and shapes of their results follow from those of their operands."""
+
+CONSTANT_ONLY = {
+    "numpy": "hanning hamming blackman bartlett kaiser logspace geomspace triu_indices tril_indices diag_indices "
+    "nonzero flatnonzero argwhere unique delete insert unravel_index ravel_multi_index promote_types issubdtype "
+    "broadcast_shapes",
+    "numpy.fft": "fftfreq rfftfreq",
+}
+"""Traced only if no array from outside goes into them."""
+
+
+def is_pure(function: Any) -> bool:
+    return _is_listed(function, EXTERNS) or _is_listed(function, CONSTANT_ONLY)
+
+
+def _is_listed(function: Any, table: dict[str, str]) -> bool:
+    name = getattr(function, "__name__", None)
+    return any(
+        name in names.split() and getattr(sys.modules.get(m), name, None) is function for m, names in table.items()
+    )
+
+
+class _Slot(int):
+    """The place of an extern's operand among the arguments of its function."""
+
+    convert: Callable[[Any], Any]
+
+
+def _fill(template: Any, values: Sequence[Any]) -> Any:
+    if type(template) is _Slot:
+        return template.convert(values[template])
+    if type(template) is dict:
+        return {name: _fill(item, values) for name, item in template.items()}
+    return type(template)(_fill(item, values) for item in template) if type(template) in (list, tuple) else template
+
+
+def _template(value: Any, operands: list[Array]) -> Any:
+    """The arguments with a slot for each array and float, which go to `operands`. Ints may decide shapes."""
+    if type(value) is dict:
+        return {name: _template(item, operands) for name, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_template(item, operands) for item in value)
+    if isinstance(value, Expr):
+        return sizes.pin(value)
+    if isinstance(value, Number) and value.kind is int:
+        return numbers.pin(value)
+    if isinstance(value, Array | Selection | Number | Measured):
+        slot = _Slot(len(operands))
+        operands.append(as_array(value))
+        is_array = isinstance(value, Array)
+        slot.convert = (
+            np.asarray if is_array and not value.scalar else operator.itemgetter(()) if is_array else np.ndarray.item
+        )
+        return slot
+    if isinstance(value, Traced) or (callable(value) and not isinstance(value, type)) or type(value) in (set, slice):
+        refuse(f"passes a {numbers.kind_of(value).__name__} to NumPy")
+    return value
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Trace a call whose results are new arrays, or a tuple of them."""
+    name, operands = name_of(function).removeprefix("numpy."), list[Array]()
+    template = _template((args, kwargs), operands)
+
+    def run(*values: Any) -> Any:
+        args, kwargs = _fill(template, values)
+        return function(*args, **kwargs)
+
+    constants = [constant_value(a) for a in operands]
+    if all(value is not None for value in constants):
+        result = attempt(run, *map(_rehearsal_operand, operands, constants))
+        return _admit_result(result)
+    if _is_listed(function, CONSTANT_ONLY):
+        refuse(f"calls {name_of(function)} on values that change, and the shape of its result may depend on them")
+    return _extern(name, run, operands, constants)
+
+
+def _admit_result(result: Any) -> Any:
+    if isinstance(result, tuple):
+        return tuple.__new__(type(result), map(_admit_result, result))
+    return from_real(result) if isinstance(result, np.ndarray | np.generic) else result
+
+
+def _as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, tuple) else (result,)
+
+
+def _rehearsal_operand(a: Array, value: ops.Array | None, size: Callable[[Index], int] = hint) -> ops.Array:
+    """The constant value, or else one that every listed function accepts. A function that writes to it raises."""
+    if value is None:
+        shape = [size(length) for length in a.shape]
+        value = np.broadcast_to(np.eye(*shape[-2:], dtype=a.dtype) if a.ndim > 1 else a.dtype.type(1), shape)
+    value = laid_out(value, stride_order(a))
+    value.flags.writeable = False
+    return value
+
+
+class _Expected(NamedTuple):
+    dtype: DType
+    order: Order
+    lengths: list[int | tuple[int, int]]
+    """Each is fixed, or is that of an operand's axis."""
+
+    def shape(self, operands: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(n if isinstance(n, int) else operands[n[0]].shape[n[1]] for n in self.lengths)
+
+    def conform(self, result: Any, operands: Sequence[ops.Array]) -> ops.Array:
+        array = np.asarray(result)
+        if array.dtype != self.dtype or array.shape != self.shape(operands):
+            raise ValueError("an extern's result is not of the traced type")
+        is_ready = array.flags.owndata and array.flags.writeable and array.transpose(self.order).flags.c_contiguous
+        return array if is_ready else laid_out(array, self.order)
+
+
+def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants: list[Any]) -> Any:
+    made_up = list(map(_rehearsal_operand, operands, constants))
+    example = attempt(run, *made_up)
+    parts = _as_tuple(example)
+    if any(
+        not isinstance(p, np.ndarray | np.generic) or any(np.may_share_memory(p, m) for m in made_up) for p in parts
+    ):
+        refuse(f"{name} does not return new arrays")
+    lengths = _following_lengths(run, operands, constants, parts)
+    if lengths is None:
+        lengths = [list(part.shape) for part in parts]
+        for a in operands:
+            for length in a.shape:
+                sizes.pin(length)
+    expected = [_Expected(as_dtype(part.dtype), order_of(part), found) for part, found in zip(parts, lengths)]
+
+    def function(*values: ops.Array) -> tuple[ops.Array, ...]:
+        return tuple(e.conform(part, values) for e, part in zip(expected, _as_tuple(run(*values)), strict=True))
+
+    extern = builder().extern(name, function, [a.node for a in operands])
+    current().checks[extern] = None
+    results = [
+        fresh(builder().result(extern, k, e.dtype, e.shape(operands), e.order), e.order, isinstance(part, np.generic))
+        for k, (e, part) in enumerate(zip(expected, parts))
+    ]
+    return tuple.__new__(type(example), results) if isinstance(example, tuple) else results[0]
+
+
+def _following_lengths(
+    run: Callable[..., Any], operands: list[Array], constants: list[Any], parts: Sequence[Any]
+) -> list[list[int | tuple[int, int]]] | None:
+    """Rehearse again with other sizes, to see which symbolic length each result's follows; None if one follows none."""
+    places = {n: (k, axis) for k, a in enumerate(operands) for axis, n in enumerate(a.shape) if isinstance(n, Expr)}
+    if not places:
+        return None
+    shifts = {symbol: 2 * k + 1 for k, symbol in enumerate(current().symbols.values())}
+
+    def moved(length: Index) -> int:
+        return int(evaluate(length, lambda symbol, _: symbol.hint + shifts[symbol]))
+
+    try:
+        others = _as_tuple(run(*(_rehearsal_operand(a, value, moved) for a, value in zip(operands, constants))))
+    except (ValueError, IndexError):
+        return None
+    follows: dict[tuple[int, int], Any] = {(hint(length), moved(length)): place for length, place in places.items()}
+    found = [[n if n == m else follows.get((n, m)) for n, m in zip(p.shape, q.shape)] for p, q in zip(parts, others)]
+    return None if any(None in lengths for lengths in found) else found

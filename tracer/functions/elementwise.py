@@ -1,0 +1,151 @@
+"""Elementwise functions that are not ufuncs."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from fuse.ir.ops import BOOL, DType
+from fuse.tracer import numbers
+from fuse.tracer.array import Array, Selection, computed, fresh
+from fuse.tracer.dispatch import call, implements
+from fuse.tracer.functions.creation import astype
+from fuse.tracer.functions.ufuncs import cast, on_selections, primitive
+from fuse.tracer.functions.views import imag, real
+from fuse.tracer.layout import elementwise_order
+from fuse.tracer.numbers import kind_of
+from fuse.tracer.operands import MISSING, as_array, as_flag, as_int, as_items, common_dtype, convert, is_weak, operand
+from fuse.tracer.recording import builder, refuse
+from fuse.tracer.sizes import broadcast_shapes
+
+
+@implements(np.where)
+def where(condition: Any, x: Any, y: Any, /) -> Array:
+    mask, choices = as_array(condition), [operand(x), operand(y)]
+    dtype = common_dtype(choices)
+    arrays = [a for a in (mask, *choices) if isinstance(a, Array)]
+    shape = broadcast_shapes([a.shape for a in arrays])
+    nodes = [builder().broadcast(node, shape) for node in (convert(mask, BOOL), *(convert(c, dtype) for c in choices))]
+    return fresh(builder().map("where", nodes), elementwise_order(arrays, len(shape)))
+
+
+def _unwrapped(a: Array) -> Array:
+    return a if a.shape else computed(a.node)
+
+
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
+    masks, choices = [as_array(c) for c in as_items(condlist)], [operand(c) for c in (*as_items(choicelist), default)]
+    if not masks or len(masks) != len(choices) - 1 or any(mask.dtype != BOOL for mask in masks):
+        refuse("calls select with conditions that are not boolean, or do not match the choices")
+    dtype = common_dtype(choices)
+    result = fresh(convert(choices[-1], dtype))
+    for mask, choice in reversed(list(zip(masks, choices))):
+        result = where(mask, fresh(convert(choice, dtype)), result)
+    return fresh(result.node)
+
+
+@implements(np.clip, method="clip")
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = MISSING, max: Any = MISSING) -> Any:
+    low, high = a_min if min is MISSING else min, a_max if max is MISSING else max
+    if isinstance(a, Selection):
+        return on_selections(clip, (a, low, high))
+    a = as_array(a)
+    if a.dtype.kind in "iu":
+        # A Python int beyond the type's range is no bound at all.
+        limits = np.iinfo(a.dtype)
+        low = None if kind_of(low) is int and numbers.compute(operator.le, low, limits.min) else low
+        high = None if kind_of(high) is int and numbers.compute(operator.ge, high, limits.max) else high
+    if low is None or high is None:
+        ufunc, bound = (np.minimum, high) if low is None else (np.maximum, low)
+        return call(np.positive, a) if bound is None else call(ufunc, a, bound)
+    operands = [a, operand(low), operand(high)]
+    dtype = common_dtype(operands)
+    if dtype.kind == "c":
+        refuse("clips complex numbers")
+    x, least, most = (fresh(convert(value, dtype)) for value in operands)
+    node = call(np.minimum, call(np.maximum, x, least), most).node
+    return computed(node, elementwise_order([v for v in operands if isinstance(v, Array)], len(node.shape)))
+
+
+def _by_parts(a: Array, function: Any) -> Array:
+    node = primitive("complex", function(real(a)), function(imag(a)), dtype=a.dtype).node
+    return computed(node, elementwise_order([a], a.ndim))
+
+
+@implements(np.round, np.around, method="round")
+def round_(a: Any, decimals: Any = 0) -> Any:
+    a, places = as_array(a), as_int(decimals)
+    if a.dtype.kind in "biu" or abs(places) > 22:
+        refuse("rounds integers, or to very many places")
+    if a.dtype.kind == "c":
+        return _unwrapped(astype(_by_parts(a, lambda part: round_(part, places)), a.dtype, "K"))
+    if places == 0:
+        return call(np.rint, a)
+    scale = 10.0 ** abs(places)
+    rounded = call(np.rint, a * scale) / scale if places > 0 else call(np.rint, a / scale) * scale
+    return computed(rounded.node, call(np.empty_like, a, order="A").buffer.order)
+
+
+implements(np.fix)(lambda x: call(np.trunc, x))
+implements(method="conj conjugate")(lambda a: call(np.conjugate, a) if as_array(a).dtype.kind == "c" else a)
+implements(np.isposinf)(lambda x: call(np.equal, _real_only(x), np.inf))
+implements(np.isneginf)(lambda x: call(np.equal, _real_only(x), -np.inf))
+
+
+def _real_only(x: Any) -> Array:
+    return as_array(x) if as_array(x).dtype.kind != "c" else refuse("needs real numbers, and has complex ones")
+
+
+@implements(np.nan_to_num)
+def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+    a = as_array(x)
+    if a.dtype.kind == "c":
+        return _by_parts(a, lambda part: nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf))
+    result = astype(a, a.dtype)
+    if a.dtype.kind == "f":
+        result, limits = call(np.array, a), np.finfo(a.dtype)
+        call(np.copyto, result, nan, where=call(np.isnan, a))
+        call(np.copyto, result, limits.max if posinf is None else posinf, where=call(np.isposinf, a))
+        call(np.copyto, result, limits.min if neginf is None else neginf, where=call(np.isneginf, a))
+    return _unwrapped(result)
+
+
+def inexact(dtype: DType) -> DType:
+    return dtype if dtype.kind in "fc" else np.dtype(float)
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+    x, y = operand(a), operand(b)
+    if is_weak(y):
+        y = call(float, y) if kind_of(y) in (int, bool) else y
+    else:
+        y = cast(y, inexact(y.dtype))
+    tolerance = call(operator.add, operand(atol), call(operator.mul, operand(rtol), call(abs, y)))
+    is_near = call(np.less_equal, call(abs, call(operator.sub, x, y)), tolerance) & call(np.isfinite, y)
+    result = is_near | call(np.equal, x, y)
+    return result | call(np.isnan, x) & call(np.isnan, y) if as_flag(equal_nan) else result
+
+
+@implements(np.angle)
+def angle(z: Any, deg: Any = False) -> Any:
+    a = as_array(z)
+    radians = call(np.arctan2, *((imag(a), real(a)) if a.dtype.kind == "c" else (0, a)))
+    return radians * (180 / np.pi) if as_flag(deg) else radians
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Any:
+    scaled = np.pi * as_array(x)
+    y = where(scaled, scaled, np.finfo(scaled.dtype).eps)
+    return call(np.sin, y) / y
+
+
+@implements(np.polyval)
+def polyval(p: Any, x: Any) -> Any:
+    a = as_array(x)
+    result = call(np.zeros_like, a)
+    for coefficient in as_items(as_array(p)):
+        result = result * a + coefficient
+    return result

@@ -1,0 +1,169 @@
+"""Python's operators, conversions and `math`, on arrays and on numbers."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fuse.tracer import numbers
+from fuse.tracer.array import Array, Measured, Selection, require
+from fuse.tracer.dispatch import IMPLEMENTATIONS, call, implements
+from fuse.tracer.functions.ufuncs import COMPARISONS, cast, settle_exponent
+from fuse.tracer.known import as_number, known_number
+from fuse.tracer.numbers import Number, compute, is_number, kind_of
+from fuse.tracer.operands import as_array, as_items, is_weak
+from fuse.tracer.recording import refuse
+
+FLOAT64 = np.dtype(np.float64)
+
+_ARITHMETIC: dict[Any, np.ufunc] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+    operator.floordiv: np.floor_divide,
+    operator.mod: np.remainder,
+    operator.pow: np.power,
+    operator.matmul: np.matmul,
+    operator.and_: np.bitwise_and,
+    operator.or_: np.bitwise_or,
+    operator.xor: np.bitwise_xor,
+    operator.lshift: np.left_shift,
+    operator.rshift: np.right_shift,
+}
+_OPERATORS: dict[Any, np.ufunc] = {
+    **_ARITHMETIC,
+    **{python: ufunc for ufunc, python in COMPARISONS.items()},
+    operator.neg: np.negative,
+    operator.pos: np.positive,
+    operator.invert: np.invert,
+    abs: np.absolute,
+    divmod: np.divmod,
+}
+_MATH_UFUNCS = {
+    **{name: name for name in "sqrt exp expm1 log log2 log10 log1p sin cos tan sinh cosh tanh fabs hypot".split()},  # noqa: SIM905
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+}
+
+
+def _operate(function: Any, *operands: Any, out: Any = None) -> Any:
+    if all(map(is_number, operands)):
+        return compute(function, *operands)
+    if all(map(is_weak, operands)):
+        return _on_measured(_OPERATORS[function], operands)
+    first, last = operands[0], operands[-1]
+    if kind_of(first) is complex and kind_of(last) is np.float64:
+        # A float64 is a Python float too, so the complex number's own method answers.
+        return compute(function, first, as_number(last))
+    ufunc = _OPERATORS[function]
+    if function is operator.pow and kind_of(first) is np.ndarray:
+        ufunc, operands = _power_shortcut(first, settle_exponent(last))
+    return call(ufunc, *operands, *([] if out is None else [out]))
+
+
+def _power_shortcut(base: Array | Selection, exponent: Any) -> tuple[np.ufunc, tuple[Any, ...]]:
+    """`**` on an array is another ufunc for a few Python exponents."""
+    kind = (base if isinstance(base, Array) else base.values).dtype.kind
+    if type(exponent) in (int, float) and (kind in "fc" or type(exponent) is int):
+        shortcuts: dict[Any, np.ufunc] = {(int, 2): np.square}
+        if kind in "fc":
+            shortcuts.update({(int, -1): np.reciprocal, (float, 0.5): np.sqrt})
+        if ufunc := shortcuts.get((type(exponent), exponent)):
+            return ufunc, (base,)
+    return np.power, (base, exponent)
+
+
+def _update(function: Any, target: Any, other: Any) -> Any:
+    if kind_of(target) is not np.ndarray:
+        return _operate(function, target, other)
+    if function is operator.matmul:
+        refuse("multiplies matrices in place")
+    return _operate(function, target, other, out=target)
+
+
+def _on_measured(ufunc: np.ufunc, operands: Any) -> Measured:
+    """Arithmetic on Python floats that come from arrays. Where Python might raise, the result is not finite."""
+    if ufunc in COMPARISONS or ufunc.nout > 1 or ufunc.nin != len(operands) or complex in map(kind_of, operands):
+        refuse("Python needs the value of an array")
+    result = call(ufunc, *(cast(as_array(value, FLOAT64), FLOAT64) for value in operands))
+    if ufunc not in (np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute):
+        require(call(np.isfinite, result), "Python's arithmetic may raise")
+    return Measured(result)
+
+
+def _math(function: Callable[..., Any], *args: Any) -> Any:
+    if function in (math.floor, math.ceil, math.trunc) and any(
+        isinstance(a, Array) and a.dtype.kind != "f" for a in args
+    ):
+        refuse(f"calls math.{function.__name__} on an array")
+    args = tuple(_to_python(None, arg) if isinstance(arg, Array) else arg for arg in args)
+    if all(map(is_number, args)) and (function is not math.trunc or all(kind_of(arg) is not bool for arg in args)):
+        return compute(function, *args)
+    if function.__name__ not in _MATH_UFUNCS or not all(map(is_weak, args)):
+        refuse(f"calls math.{function.__name__} on something other than known numbers")
+    return _on_measured(getattr(np, _MATH_UFUNCS[function.__name__]), args)
+
+
+def _to_python(kind: Any, value: Any) -> Any:
+    """`kind(value)`, or the value as the Python number of its own kind."""
+    if isinstance(value, Array):
+        if value.shape and kind is not bool:
+            refuse("converts an array with axes to a number")
+        if value.dtype.kind != "c" and (kind is float or (kind is None and value.dtype.kind == "f")):
+            if known_number(value) is None:
+                return Measured(cast(value[()], FLOAT64))
+        if kind is operator.index and value.dtype.kind == "b":
+            refuse("uses a NumPy bool as an index")
+        value = as_number(value)
+    if kind in (None, kind_of(value)) or (kind is operator.index and kind_of(value) is int):
+        return value
+    if not is_number(value):
+        refuse("Python needs the value of an array")
+    return compute(operator.ne, value, 0) if kind is bool else compute(kind, value)
+
+
+@implements(method="item")
+def item(a: Any) -> Any:
+    a = as_array(a)
+    return _to_python(None, call(np.reshape, a, ()) if a.shape else a)
+
+
+@implements(method="tolist")
+def tolist(a: Any) -> Any:
+    return [tolist(row) for row in as_items(a)] if as_array(a).shape else item(a)
+
+
+@implements(iter)
+def rows(a: Any) -> Any:
+    """Each row is read only when it is reached, after whatever the loop has stored."""
+    a = as_array(a)
+    return (a[k] for k in range(numbers.pin(numbers.from_size(call(len, a)))))
+
+
+@implements(reversed)
+def reversed_rows(a: Any) -> Any:
+    return rows(as_array(a)[::-1])
+
+
+def _on_number(function: Callable[..., Any], value: Any, *args: Any) -> Any:
+    if not isinstance(value, Number):
+        refuse(f"applies {function.__name__} to an array")
+    if function is round:
+        return compute(function, value, *args)
+    return function(numbers.pin(value), *args)
+
+
+for _function in _OPERATORS:
+    IMPLEMENTATIONS[_function] = functools.partial(_operate, _function)
+for _function in _ARITHMETIC:
+    IMPLEMENTATIONS[getattr(operator, f"i{_function.__name__.rstrip('_')}")] = functools.partial(_update, _function)
+for _function in (bool, int, float, complex, operator.index):
+    IMPLEMENTATIONS[_function] = functools.partial(_to_python, _function)
+for _function in (hash, str, repr, format, round):
+    IMPLEMENTATIONS[_function] = functools.partial(_on_number, _function)
+for _function in vars(math).values():
+    if callable(_function) and not isinstance(_function, type):
+        IMPLEMENTATIONS[_function] = functools.partial(_math, _function)

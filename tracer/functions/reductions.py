@@ -1,0 +1,191 @@
+"""Folds and scans. NumPy, asked about a miniature of the operand, gives each result's dtype and order."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from fuse.ir import ops
+from fuse.ir.graph import Node
+from fuse.ir.index import Shape
+from fuse.ir.ops import BOOL, OPS
+from fuse.tracer import externs
+from fuse.tracer.array import Array, Selection, computed, fresh, require
+from fuse.tracer.dispatch import IMPLEMENTATIONS, call, implements
+from fuse.tracer.functions.ufuncs import LOGICAL, is_op, widened
+from fuse.tracer.functions.views import at_least, ravel, reshaped
+from fuse.tracer.layout import miniature, order_of
+from fuse.tracer.operands import (
+    MISSING,
+    as_array,
+    as_axes,
+    as_axis,
+    as_dtype,
+    as_flag,
+    as_ndarray,
+    assigned,
+    broadcast_into,
+    convert,
+)
+from fuse.tracer.recording import attempt, builder, refuse
+
+_SEQUENTIAL = (np.subtract, np.divide, np.logaddexp, np.logaddexp2, np.hypot, np.gcd)
+"""Scanned like the ops that have an identity, but never reordered."""
+
+
+def kept_shape(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    return tuple(1 if axis in axes else length for axis, length in enumerate(shape))
+
+
+def with_kept_axes(node: Node, shape: Shape, axes: tuple[int, ...], keepdims: Any) -> Node:
+    """The fold of an array of `shape`, with an axis of length 1 for each of `axes` if `keepdims`."""
+    return reshaped(fresh(node), kept_shape(shape, axes)).node if as_flag(keepdims) else node
+
+
+def unselected(a: Any, axis: Any, keepdims: Any, where: Any) -> tuple[Array, Any, Any]:
+    """The array, axes and `where` for a fold over an array, or over a selection by a boolean mask."""
+    if not isinstance(a, Selection):
+        return as_array(a), axis, where
+    ndim = a.values.ndim - len(a.masked_axes) + 1
+    if (
+        where is not True
+        or keepdims is not False
+        or (axis is not None and as_axes(axis, ndim) != (a.masked_axes.start,))
+    ):
+        refuse("the size of an array depends on a boolean mask")
+    return a.values, None if axis is None else tuple(a.masked_axes), fresh(a.mask)
+
+
+def _combiner(ufunc: np.ufunc) -> str | None:
+    """The op by which the ufunc's results may be folded in any order."""
+    ufunc = LOGICAL.get(ufunc, ufunc)
+    return ufunc.__name__ if is_op(ufunc) and OPS[ufunc.__name__].identity else None
+
+
+@implements(np.ufunc.reduce)
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    *,
+    keepdims: Any = False,
+    initial: Any = MISSING,
+    where: Any = True,
+) -> Any:
+    a, axis, where = unselected(array, axis, keepdims, where)
+    if isinstance(axis, list | Array) and as_array(axis).shape:
+        refuse("gives a reduction its axes in something other than a tuple")
+    axes, combiner = as_axes(axis, a.ndim), _combiner(ufunc)
+    options: dict[str, Any] = {"axis": axes, "dtype": dtype and as_dtype(dtype), "keepdims": as_flag(keepdims)}
+    if isinstance(array, Selection) and ufunc.identity is None and initial is MISSING:
+        require(reduce(np.logical_or, where, None), "reduces an empty selection")
+        options["initial"] = 0
+    if combiner is None:
+        extra = {"where": where} if initial is MISSING else {"where": where, "initial": initial}
+        return externs.call(ufunc.reduce, a, **options, **extra)
+    if where is not True:
+        where = as_array(where)
+        options["where"] = miniature(where)
+    if initial is not MISSING:
+        options["initial"] = 0
+    example = attempt(ufunc.reduce, miniature(a), **options)
+    result = as_dtype(example.dtype)
+    working = widened(result) if combiner in ("add", "multiply") else result
+    graph = builder()
+    node = graph.cast(convert(a, result), working)
+    if where is not True:
+        unit = graph.full(a.shape, ops.identity(combiner, working), working)
+        node = graph.map("where", [broadcast_into(where.node, a.shape), node, unit])
+    node = graph.reduce(combiner, node, axes) if axes else node
+    if initial is not MISSING:
+        start = as_array(initial, result)
+        if start.shape:
+            refuse("starts a reduction from an array")
+        node = graph.map(combiner, [graph.broadcast(graph.cast(assigned(start, result), working), node.shape), node])
+    return computed(with_kept_axes(graph.cast(node, result), a.shape, axes, keepdims), order_of(example))
+
+
+@implements(np.sum, method="sum")
+def sum_(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = MISSING, where: Any = True
+) -> Any:
+    return reduce(np.add, a, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+
+
+@implements(np.prod, method="prod")
+def prod(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = MISSING, where: Any = True
+) -> Any:
+    return reduce(np.multiply, a, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+
+
+def _fold(
+    ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = MISSING, where: Any = True
+) -> Any:
+    return reduce(ufunc, a, axis, keepdims=keepdims, initial=initial, where=where)
+
+
+implements(np.max, np.amax, method="max")(functools.partial(_fold, np.maximum))
+implements(np.min, np.amin, method="min")(functools.partial(_fold, np.minimum))
+implements(np.any, method="any")(functools.partial(_fold, np.logical_or))
+implements(np.all, method="all")(functools.partial(_fold, np.logical_and))
+implements(np.nanmax)(functools.partial(_fold, np.fmax))
+implements(np.nanmin)(functools.partial(_fold, np.fmin))
+
+
+def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+    a = as_array(a)
+    axes = as_axes(None if axis is None else as_axis(axis, a.ndim), a.ndim)
+    if a.dtype.kind == "c" or not axes or any(a.shape[k] == 0 for k in axes):
+        refuse(f"takes the {name} of complex numbers, a scalar or nothing")
+    return computed(with_kept_axes(builder().reduce(name, a.node, axes), a.shape, axes, keepdims))
+
+
+for _name in ("argmax", "argmin"):
+    implements(getattr(np, _name), method=_name)(functools.partial(_position, _name))
+
+
+@implements(np.ufunc.accumulate)
+def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
+    a, dtype = as_array(array), dtype and as_dtype(dtype)
+    axis, combiner = as_axis(axis, a.ndim), ufunc.__name__ if ufunc in _SEQUENTIAL else _combiner(ufunc)
+    if combiner is None:
+        return externs.call(ufunc.accumulate, a, axis, dtype)
+    example = attempt(ufunc.accumulate, miniature(a), axis, dtype)
+    return fresh(builder().scan(combiner, convert(a, as_dtype(example.dtype)), axis), order_of(example))
+
+
+def _cumulative(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    return accumulate(ufunc, ravel(a) if axis is None else at_least(1, a), axis or 0, dtype)
+
+
+implements(np.cumsum, method="cumsum")(functools.partial(_cumulative, np.add))
+implements(np.cumprod, method="cumprod")(functools.partial(_cumulative, np.multiply))
+
+
+@implements(np.ufunc.outer)
+def outer(ufunc: np.ufunc, a: Any, b: Any, /, *, dtype: Any = None) -> Any:
+    first, second = as_ndarray(a), as_ndarray(b)
+    return call(ufunc, reshaped(first, first.shape + (1,) * second.ndim), second, dtype=dtype)
+
+
+def _ignoring_nan(function: Any, unit: int, a: Any, *args: Any, **kwargs: Any) -> Any:
+    a = as_array(a)
+    return call(function, call(np.where, call(np.isnan, a), unit, a) if a.dtype.kind in "fc" else a, *args, **kwargs)
+
+
+for _name, _unit in [("sum", 0), ("prod", 1), ("cumsum", 0), ("cumprod", 1)]:
+    IMPLEMENTATIONS[getattr(np, f"nan{_name}")] = functools.partial(_ignoring_nan, getattr(np, _name), _unit)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    if axis is None and not keepdims and type(np.count_nonzero(0)) is int:
+        refuse("this NumPy counts in a Python int")
+    return sum_(call(np.ndarray.astype, a, BOOL), axis, np.intp, keepdims=keepdims)
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return _fold(np.maximum, a, axis, keepdims=keepdims) - _fold(np.minimum, a, axis, keepdims=keepdims)

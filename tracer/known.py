@@ -1,0 +1,86 @@
+"""The values of traced arrays that Python may see, because no array from outside went into them."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fuse.ir import ops
+from fuse.ir.builder import uniform_value
+from fuse.ir.graph import Constant, Empty, Extern, Graph, Input, Iota, Node, Output, View
+from fuse.ir.index import Symbol, atoms, hint, product
+from fuse.ir.interpret_graph import interpret
+from fuse.tracer.array import Array
+from fuse.tracer.numbers import Number, compute, from_size, pin_until_changed
+from fuse.tracer.recording import current, refuse
+
+_MAX_NODES = 200
+MAX_CONSTANT_SIZE = 1 << 16
+
+
+def _leaves(root: Node) -> tuple[list[Input], list[Symbol]] | None:
+    """The scalars and symbols that decide a node, or None if it takes more, or much work."""
+    pending, seen = [root], {root}
+    inputs: list[Input] = []
+    symbols: dict[Symbol, None] = {}
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Input):
+            if node not in current().scalars:
+                return None
+            inputs.append(node)
+        if isinstance(node, Extern | Empty) or len(seen) > _MAX_NODES or hint(product(node.shape)) > MAX_CONSTANT_SIZE:
+            return None
+        index = node.index if isinstance(node, View) else (node.index,) if isinstance(node, Iota) else ()
+        symbols.update((a, None) for part in (*node.shape, *index) for a in atoms(part) if isinstance(a, Symbol))
+        pending.extend(arg for arg in node.args if arg not in seen)
+        seen.update(node.args)
+    return inputs, list(symbols)
+
+
+def _run(node: Node, slots: Sequence[int] = (), names: Sequence[str] = (), *values: Any) -> ops.Array:
+    inputs: Any = dict(zip(slots, values))
+    graph = Graph((Output(node, tuple(range(len(node.shape)))),))
+    return interpret(graph, inputs, dict(zip(names, values[len(slots) :])))[0]
+
+
+def _run_item(*args: Any) -> Any:
+    return _run(*args).item()
+
+
+def constant_value(a: Array) -> ops.Array | None:
+    """The contents, if they are the same in every call."""
+    node = a.node
+    if isinstance(node, Constant):
+        return node.value
+    return _run(node) if _leaves(node) == ([], []) else None
+
+
+def known_number(a: Array) -> Any:
+    """The only element as a Python number, perhaps symbolic, or None if it depends on an array from outside."""
+    node, recording = a.node, current()
+    if (value := uniform_value(node)) is not None:
+        return value.item()
+    if isinstance(node, Iota):
+        return from_size(node.index)
+    leaves = _leaves(node)
+    if leaves is None:
+        return None
+    inputs, symbols = leaves
+    args = [Number(recording.scalars[leaf], recording.inputs[leaf.slot]) for leaf in inputs]
+    if isinstance(node, Input):
+        number = compute(type(np.zeros((), node.dtype).item()), *args)
+    else:
+        function = partial(_run_item, node, [leaf.slot for leaf in inputs], [symbol.name for symbol in symbols])
+        number = compute(function, *args, *(from_size(symbol.expr) for symbol in symbols))
+    return pin_until_changed(number) if isinstance(node, Input) and node.dtype.kind in "iu" else number
+
+
+def as_number(a: Array) -> Any:
+    if a.size != 1:
+        refuse("uses an array of several elements, or none, as one value")
+    number = known_number(a)
+    if number is None:
+        refuse("Python needs the value of an array")
+    return number

@@ -1,0 +1,258 @@
+"""Objects other than arrays and numbers. Those from outside can be read, with a guard for each read, never changed."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import operator
+import types
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuse.ir.call import Held, Source
+from fuse.tracer import membrane, proxy
+from fuse.tracer.decorated import Decorated
+from fuse.tracer.numbers import Number, Traced, pin
+from fuse.tracer.recording import attempt, current, refuse
+
+_ABSENT = object()
+_LIBRARIES = ("numpy", "math", "cmath", "operator", "functools", "itertools", "builtins")
+"""Modules whose attributes are taken never to change."""
+
+_VALUES = (np.dtype, np.finfo, np.iinfo, np.ufunc)
+_TRANSPARENT = (*_VALUES, types.FunctionType, types.MethodType, functools.partial, enum.Enum, enum.EnumType)
+"""Types all of whose attributes can be read without effect."""
+
+_PLAIN_DESCRIPTORS = (
+    types.FunctionType,
+    types.MemberDescriptorType,
+    staticmethod,
+    classmethod,
+    Decorated,
+    type(vars(functools._CacheInfo)["hits"]),
+)
+_PLAIN_LOOKUPS = [kind.__getattribute__ for kind in (object, type, tuple, types.ModuleType, types.SimpleNamespace)]
+_MAPPINGS = (dict, OrderedDict, types.MappingProxyType)
+_COLLECTIONS = (list, set, frozenset, *_MAPPINGS)
+_READING_METHODS = ("keys", "values", "items", "copy", "index", "count")
+_READING_OPERATORS = ("iter", "reversed", "contains", "getitem", "eq", "ne", "add", "mul", "rmul", "or")
+
+
+def class_member(kind: type, name: str) -> Any:
+    """What a class or its bases define under a name, with no descriptor run."""
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), _ABSENT)
+
+
+class Object(Traced):
+    """An instance of any class, whose special methods are traced if they are written in Python."""
+
+    def has(self, name: str) -> bool:
+        raise NotImplementedError
+
+    def attribute(self, name: str) -> Any:
+        refuse(f"reads the attribute {name} of a {self.kind.__name__}")
+
+    def member(self, name: str) -> Any:
+        """The stand-in for an attribute of the class."""
+        return membrane.admit(*membrane.read(getattr, self.kind, current().held(self.kind), name))
+
+    def read_property(self, name: str) -> Any:
+        found = membrane.read(getattr, self.kind, current().held(self.kind), name)
+        return membrane.admit(*membrane.read(getattr, *found, "fget"))(membrane.lift(self))
+
+    def operate(self, name: str, function: Callable[..., Any], others: Sequence[Any]) -> Any:
+        method = class_member(self.kind, f"__{name}__")
+        if isinstance(method, types.FunctionType | Decorated):
+            return self.member(f"__{name}__")(membrane.lift(self), *others)
+        if name == "bool" and method is _ABSENT:
+            return class_member(self.kind, "__len__") is _ABSENT or bool(len(membrane.lift(self)))
+        if name in ("eq", "ne") and method is vars(object)[f"__{name}__"]:
+            if class_member(self.kind, "__eq__") is not vars(object)["__eq__"]:
+                return not self.operate("eq", operator.eq, others)
+            current().compares_identity = True
+            return name == "eq" if others[0] is self.proxy else NotImplemented
+        if method is _ABSENT and name[0] == "i" and name[1:] in proxy.BINARY:
+            return NotImplemented
+        refuse(f"applies __{name}__ to a {self.kind.__name__}")
+
+
+class Method(Object):
+    """A method bound inside the trace."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    @property
+    def kind(self) -> type:
+        return types.BuiltinMethodType
+
+    def has(self, name: str) -> bool:
+        refuse("inspects a method")
+
+    def operate(self, name: str, function: Callable[..., Any], others: Sequence[Any]) -> Any:
+        return name == "bool" or refuse("inspects a method")
+
+
+class Outside(Object):
+    """An object that exists apart from the call."""
+
+    def __init__(self, value: Any, source: Source) -> None:
+        self.value, self.source = value, source
+
+    @property
+    def kind(self) -> type:
+        return type(self.value)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether every call has this very object here."""
+        return isinstance(self.source, Held)
+
+    def read(self, function: Any, *args: Any) -> Any:
+        return membrane.admit(*membrane.read(function, self.value, self.source, *args))
+
+    def ask(self, function: Any, *args: Any) -> Any:
+        return membrane.ask(function, self.value, self.source, *args)
+
+    def has(self, name: str) -> bool:
+        if self.kind not in _COLLECTIONS:
+            self._check_lookup(name)
+        return bool(self.ask(hasattr, name))
+
+    def attribute(self, name: str) -> Any:
+        value = self.value
+        if self.kind in _COLLECTIONS:
+            return membrane.lift(Method(self._collection_method(name)))
+        if self.is_constant and (isinstance(value, _VALUES) or _is_library(value)):
+            if isinstance(value, np.ufunc) and callable(member := getattr(np.ufunc, name, None)):
+                return membrane.lift(Method(functools.partial(membrane.lift(member), membrane.lift(self))))
+            return membrane.admit_constant(attempt(getattr, value, name))
+        if type(class_member(self.kind, name)) is property and self.kind.__getattribute__ in _PLAIN_LOOKUPS:
+            return self.read_property(name)
+        self._check_lookup(name)
+        return self.read(getattr, name)
+
+    def _check_lookup(self, name: str) -> None:
+        """Refuse an attribute whose reading would run code."""
+        value, kind = self.value, self.kind
+        if issubclass(kind, _TRANSPARENT) or name in ("__name__", "__qualname__"):
+            return
+        member = class_member(kind, name)
+        if issubclass(kind, type) and member is _ABSENT:
+            member = class_member(value, name)
+        is_own = name in (vars(value) if kind.__dictoffset__ and kind.__getattribute__ in _PLAIN_LOOKUPS else ())
+        if member is _ABSENT:
+            is_plain = is_own or (class_member(kind, "__getattr__") is _ABSENT and kind is not types.ModuleType)
+        else:
+            is_hidden = is_own and not issubclass(kind, type) and not hasattr(type(member), "__set__")
+            is_plain = is_hidden or isinstance(member, _PLAIN_DESCRIPTORS) or not hasattr(type(member), "__get__")
+        if not is_plain or kind.__getattribute__ not in _PLAIN_LOOKUPS:
+            refuse(f"uses {kind.__name__}.{name}")
+
+    def contents(self) -> Any:
+        """A private copy of a collection, with every item admitted."""
+        if self.kind is list:
+            return membrane.items_of(self.value, self.source)
+        keys = self.read(tuple)
+        if self.kind in _MAPPINGS:
+            return self.kind({key: self.read(operator.getitem, _as_key(key)) for key in keys})
+        return dict.fromkeys(keys).keys()
+
+    def _collection_method(self, name: str) -> Callable[..., Any]:
+        if name == "get" and self.kind in _MAPPINGS:
+            return lambda key, default=None, /: self.proxy[key] if key in self.proxy else default
+        if name not in _READING_METHODS:
+            refuse(f"calls {name} on a {self.kind.__name__} from outside")
+        return lambda *args: attempt(attempt(getattr, self.contents(), name), *args)
+
+    def operate(self, name: str, function: Callable[..., Any], others: Sequence[Any]) -> Any:
+        if self.kind in _COLLECTIONS:
+            return self._operate_on_collection(name, function, others)
+        if self.is_constant and (name == "hash" or isinstance(self.value, np.dtype) or _is_library(self.value)):
+            operands = membrane.lower(list(others))
+            if isinstance(self.value, np.dtype | type) and any(isinstance(item, Traced) for item in operands):
+                refuse(f"applies __{name}__ to a type and a value")
+            if name in ("hash", "eq", "ne", "str", "repr", "format", "bool", "or", "ror"):
+                method = getattr(self.kind, f"__{name}__", None)
+                return membrane.lift(attempt(method or function, self.value, *operands))
+        if isinstance(self.value, tuple) and class_member(self.kind, f"__{name}__") is class_member(
+            tuple, f"__{name}__"
+        ):
+            if name in ("iter", "len", "getitem") and self.kind.__getitem__ is tuple.__getitem__:
+                return attempt(function, tuple(membrane.items_of(self.value, self.source)), *others)
+        return super().operate(name, function, others)
+
+    def _operate_on_collection(self, name: str, function: Callable[..., Any], others: Sequence[Any]) -> Any:
+        if name in ("len", "bool"):
+            return self.ask(function)
+        if name == "getitem" and type(others[0]) is not slice:
+            return self.read(operator.getitem, operator.index(others[0]) if self.kind is list else _as_key(others[0]))
+        if name == "contains" and self.kind is not list:
+            return self.ask(operator.contains, _as_key(others[0]))
+        if name in _READING_OPERATORS and (name == "iter" or self.kind not in (set, frozenset)):
+            targets = [proxy.target_of(other) for other in others]
+            opened = [
+                t.contents() if isinstance(t, Outside) and t.kind is self.kind else o for t, o in zip(targets, others)
+            ]
+            return attempt(function, self.contents(), *opened)
+        if name == "radd":
+            return NotImplemented  # `+=` on a local list then extends it in place, as it must.
+        refuse(f"applies __{name}__ to a {self.kind.__name__} from outside")
+
+
+def _is_library(value: Any) -> bool:
+    if isinstance(value, types.ModuleType):
+        return value.__name__.partition(".")[0] in _LIBRARIES
+    return isinstance(value, type) and value.__module__ in _LIBRARIES
+
+
+def _as_key(key: Any) -> Any:
+    """The real object to look up in a real mapping."""
+    target = proxy.target_of(key)
+    if type(key) is tuple:
+        return tuple(map(_as_key, key))
+    if isinstance(target, Outside) and target.is_constant:
+        return target.value
+    if type(key) not in membrane.PLAIN and not isinstance(target, Number):
+        refuse("uses a key that is not a constant")
+    return pin(target)
+
+
+class Instance(Object):
+    """An object that the traced function made, and so may change."""
+
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
+        self.fields: dict[str, Any] = {}
+
+    @property
+    def kind(self) -> type:
+        return self._kind
+
+    def has(self, name: str) -> bool:
+        return name in self.fields or bool(membrane.ask(hasattr, self.kind, current().held(self.kind), name))
+
+    def attribute(self, name: str) -> Any:
+        member = class_member(self.kind, name)
+        if name in self.fields:
+            return self.fields[name]
+        if type(member) is property:
+            return self.read_property(name)
+        if isinstance(member, types.FunctionType | Decorated):
+            return membrane.lift(Method(functools.partial(self.member(name), membrane.lift(self))))
+        if member is _ABSENT or isinstance(member, types.MemberDescriptorType):
+            refuse(f"raises AttributeError: {name}")
+        return attempt(getattr, membrane.lift(self.kind), name)
+
+    def assign(self, name: str, value: Any, directly: bool = False) -> None:
+        member = class_member(self.kind, name)
+        is_slot = isinstance(member, types.MemberDescriptorType)
+        if not directly and class_member(self.kind, "__setattr__") is not vars(object)["__setattr__"]:
+            self.operate("setattr", setattr, (name, value))
+        elif is_slot or (self.kind.__dictoffset__ and not hasattr(type(member), "__set__")):
+            self.fields[name] = value
+        else:
+            refuse(f"assigns to {self.kind.__name__}.{name}")

@@ -1,0 +1,124 @@
+"""Turns what the traced function returned into the graph's outputs and a recipe for the real result."""
+
+import operator
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from fuse.ir.call import Apply, Computed, Held, Size, Source
+from fuse.ir.graph import Output
+from fuse.ir.index import Expr
+from fuse.tracer.array import Array, Measured, Selection
+from fuse.tracer.layout import is_packed, stride_order
+from fuse.tracer.membrane import PLAIN, is_bare_tuple
+from fuse.tracer.numbers import Number, kind_of
+from fuse.tracer.outside import Instance, Outside
+from fuse.tracer.proxy import target_of
+from fuse.tracer.recording import current, refuse
+
+
+def pack(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def _instance(kind: type, names: tuple[str, ...], *values: Any) -> Any:
+    instance = kind.__new__(kind)  # type: ignore[call-overload]
+    for name, value in zip(names, values):
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+def _parts(value: Any) -> list[Any]:
+    if type(value) is dict:
+        return list(value.items())
+    if type(value) is slice:
+        return [value.start, value.stop, value.step]
+    if isinstance(value, Instance):
+        return list(value.fields.values())
+    return list(value) if type(value) in (list, set) or is_bare_tuple(type(value)) else []
+
+
+class Results:
+    def __init__(self, result: Any) -> None:
+        self.outputs: list[Output] = []
+        # Objects are kept beside their sources so that no id is used twice.
+        self._sources: dict[int, tuple[Any, Source]] = {
+            id(found.stand_in): (found.stand_in, found.source)
+            for found in current().found.values()
+            if isinstance(found.stand_in, tuple) and found.stand_in
+        }
+        self._viewers = Counter(a.buffer for a in _arrays_in(result))
+        self.source = self._source(result)
+
+    def _source(self, value: Any) -> Source:
+        value = target_of(value)
+        if id(value) not in self._sources:
+            self._sources[id(value)] = value, self._build(value)
+        return self._sources[id(value)][1]
+
+    def _build(self, value: Any) -> Source:
+        kind = type(value)
+        if kind in PLAIN or isinstance(value, np.dtype):
+            return Held(value)
+        if kind is Expr:
+            return Size(value)
+        if isinstance(value, Number | Outside):
+            return value.source
+        if isinstance(value, Measured):
+            return Apply(float, (self._source(value.array),))
+        if isinstance(value, Array):
+            return self._array(value)
+        parts = tuple(map(self._source, _parts(value)))
+        if kind in (tuple, slice):
+            return Apply(pack if kind is tuple else slice, parts)
+        if kind in (list, dict, set):
+            return Apply(kind, (Apply(pack, parts),))
+        if is_bare_tuple(kind):
+            return Apply(kind, parts)
+        if isinstance(value, Instance):
+            return Apply(_instance, (Held(value.kind), Held(tuple(value.fields)), *parts))
+        if isinstance(value, Selection):
+            refuse("returns an array whose size depends on a boolean mask")
+        refuse(f"returns a {kind_of(value).__name__}")
+
+    def _array(self, a: Array) -> Source:
+        buffer = a.buffer
+        if buffer.copied_from:
+            refuse("returns a view at a computed position")
+        if a.origin and not buffer.source and self._viewers[buffer] == 1 and _covers_buffer(a):
+            return self._output(Output(a.node, stride_order(a)))
+        views = []
+        while a.origin and id(a) not in self._sources:
+            views.append((a, a.origin))
+            a = a.origin.parent
+        if id(a) not in self._sources:
+            base = buffer.source or self._output(Output(buffer.contents(), buffer.order))
+            is_item = a.scalar and not buffer.source
+            self._sources[id(a)] = a, Apply(operator.getitem, (base, Held(()))) if is_item else base
+        source = self._sources[id(a)][1]
+        for view, origin in reversed(views):
+            source = Apply(origin.function, (source, *map(self._source, origin.args)))
+            self._sources[id(view)] = view, source
+        return source
+
+    def _output(self, output: Output) -> Source:
+        self.outputs.append(output)
+        return Computed(len(self.outputs) - 1)
+
+
+def _covers_buffer(a: Array) -> bool:
+    """Whether a view is just its buffer reshaped or transposed."""
+    whole = Array(a.buffer, a.dtype, ())
+    return a.writeable and not a.lens and a.size == whole.size and is_packed(a, stride_order(a))
+
+
+def _arrays_in(result: Any) -> list[Array]:
+    seen: dict[int, Any] = {}
+    pending = [result]
+    while pending:
+        value = target_of(pending.pop())
+        if id(value) not in seen:
+            seen[id(value)] = value
+            pending.extend(_parts(value))
+    return [value for value in seen.values() if isinstance(value, Array)]

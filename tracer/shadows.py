@@ -1,0 +1,155 @@
+"""Python's builtins and standard functions, as the traced function may call them."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuse.tracer import calls, membrane, outside, proxy
+from fuse.tracer.bytecode import is_introspective
+from fuse.tracer.numbers import Number, Traced, compute, is_number, kind_of
+from fuse.tracer.recording import MAX_NODES, attempt, refuse
+
+_AGNOSTIC: list[Any] = [
+    *(abs, all, any, bool, dict, divmod, enumerate, filter, format, frozenset, iter, list, map, max, min, pow, repr),
+    *(reversed, round, set, slice, sorted, str, tuple, zip, functools.reduce, functools.partial),
+    *(getattr(itertools, name) for name in dir(itertools) if not name.startswith("_")),
+    *(
+        getattr(operator, f"__{prefix}{name}__")
+        for name in "add sub mul truediv floordiv mod pow matmul and or xor".split()
+        for prefix in ("", "i")
+    ),  # noqa: SIM905
+    *(getattr(operator, name) for name in "lt le gt ge eq ne neg pos abs invert not_ index getitem itemgetter".split()),  # noqa: SIM905
+]
+"""These reach their arguments only through special methods, so they run as they are, on proxies."""
+
+SHADOWS: dict[Any, Callable[..., Any]] = {function: function for function in _AGNOSTIC}
+
+
+def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return attempt(SHADOWS[function], *args, **kwargs)
+
+
+def _shadow(function: Any) -> Callable[[Callable[..., Any]], Any]:
+    return functools.partial(SHADOWS.setdefault, function)
+
+
+def _kind(value: Any) -> type:
+    return kind_of(proxy.target_of(value))
+
+
+@_shadow(type)
+def _type(value: Any, /) -> Any:
+    if isinstance(proxy.target_of(value), outside.Method):
+        refuse("inspects a method")
+    return membrane.lift(_kind(value))
+
+
+@_shadow(issubclass)
+def _issubclass(kind: Any, classes: Any, /) -> Any:
+    kind, classes = membrane.lower((kind, classes))
+    for candidate in classes if isinstance(classes, tuple) else (classes,):
+        if type(candidate).__module__ not in ("builtins", "abc", "enum", "types", "numpy"):
+            refuse("tests for a class that decides its own instances")
+    return attempt(issubclass, kind, classes)
+
+
+@_shadow(isinstance)
+def _isinstance(value: Any, classes: Any, /) -> Any:
+    return _issubclass(_type(value), classes)
+
+
+@_shadow(callable)
+def _callable(value: Any, /) -> bool:
+    return any("__call__" in vars(base) for base in _kind(value).__mro__)
+
+
+@_shadow(hasattr)
+def _hasattr(value: Any, name: str, /) -> Any:
+    target = proxy.target_of(value)
+    if isinstance(target, outside.Object):
+        return target.has(name)
+    return attempt(hasattr, target.kind if isinstance(target, Traced) else value, name)
+
+
+@_shadow(getattr)
+def _getattr(value: Any, name: str, /, *default: Any) -> Any:
+    if type(name) is not str or is_introspective(name) or len(default) > 1:
+        refuse("reads a special attribute")
+    return default[0] if default and not _hasattr(value, name) else attempt(getattr, value, name)
+
+
+@_shadow(object.__setattr__)
+def _initialise(instance: Any, name: str, value: Any, /) -> None:
+    target = proxy.target_of(instance)
+    if not isinstance(target, outside.Instance):
+        refuse(f"assigns to the attribute {name} of an object from outside")
+    target.assign(name, value, directly=True)
+
+
+@_shadow(len)
+def _len(value: Any, /) -> Any:
+    return proxy.operate("len", len, (value,)) if type(value) is proxy.Proxy else attempt(len, value)
+
+
+@_shadow(range)
+def _range(*args: Any) -> Any:
+    steps = attempt(range, *args)
+    if steps[MAX_NODES:]:
+        refuse(f"has a range of more than {MAX_NODES} steps")
+    return steps
+
+
+@_shadow(next)
+def _next(iterator: Any, /, *default: Any) -> Any:
+    try:
+        return attempt(next, iterator, *default)
+    except StopIteration:
+        refuse("raises StopIteration")
+
+
+def _folding(function: Callable[..., Any], items: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Python's `sum` may add floats with compensation, so on numbers alone it is replayed as a whole."""
+    items = attempt(list, items)
+    targets = [proxy.target_of(item) for item in items]
+    options = [proxy.target_of(option) for option in (*args, *kwargs.values())]
+    if all(map(is_number, targets + options)) and any(kind_of(target) is float for target in targets + options):
+        if any(isinstance(option, Number) for option in options):
+            refuse(f"calls {function.__name__} with a start that may change")
+        return membrane.lift(compute(lambda *values: function(values, *args, **kwargs), *targets))
+    return attempt(function, items, *args, **kwargs)
+
+
+SHADOWS.update({function: functools.partial(_folding, function) for function in (sum, math.prod, math.fsum)})
+
+
+def _converting(kind: type, /, *args: Any) -> Any:
+    """`int`, `float` and `complex` keep a symbolic number symbolic."""
+    if all(type(arg) is not proxy.Proxy for arg in args):
+        return attempt(kind, *args)
+    return calls.call_traced(kind, args, {})
+
+
+SHADOWS.update({kind: functools.partial(_converting, kind) for kind in (int, float, complex)})
+
+
+class _Quietly:
+    """An `errstate` that at most warns, which kernels never do."""
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *exception: object) -> None:
+        return None
+
+
+@_shadow(np.errstate)
+def _errstate(**settings: Any) -> _Quietly:
+    if any(type(action) is not str or action not in ("ignore", "warn") for action in settings.values()):
+        refuse("asks np.errstate to act on floating-point errors")
+    attempt(np.errstate, **settings)
+    return _Quietly()

@@ -1,0 +1,60 @@
+"""Decisions about sizes that may be symbolic: each is made for this call, and guarded for later ones."""
+
+from collections.abc import Sequence
+
+from fuse.ir.call import Holds
+from fuse.ir.index import Index, Shape, hint, is_nonnegative, terms
+from fuse.tracer.recording import current, refuse
+
+
+def at_least(size: Index, bound: Index) -> bool:
+    excess = size - bound
+    if isinstance(excess, int):
+        return excess >= 0
+    answer = hint(excess) >= 0
+    fact = excess if answer else -1 - excess
+    if not is_nonnegative(fact):
+        # Of the guards that differ by a constant, only the strongest is kept.
+        key = (Holds, fact - dict(terms(fact)).get((), 0))
+        known = current().guards.get(key)
+        if not isinstance(known, Holds) or hint(fact) < hint(known.size):
+            current().guards[key] = Holds(fact)
+    return answer
+
+
+def equal(first: Index, second: Index) -> bool:
+    return first == second or (at_least(first, second) and at_least(second, first))
+
+
+def same_shape(first: Shape, second: Shape) -> bool:
+    return len(first) == len(second) and all(map(equal, first, second))
+
+
+def pin(size: Index) -> int:
+    """The size as a plain int, which later calls must match."""
+    equal(size, hint(size))
+    return hint(size)
+
+
+def magnitude(size: Index) -> Index:
+    return size if at_least(size, 0) else -size
+
+
+def length(size: Index) -> Index:
+    """A size for an axis, 0 if negative. Lengths 0 and 1 behave unlike all others, so are never symbolic."""
+    return size if at_least(size, 2) else int(at_least(size, 1))
+
+
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
+    result = list(max(shapes, key=len))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1 and not equal(size, result[axis]):
+                refuse(f"shapes {' and '.join(map(show, shapes))} do not broadcast")
+    return tuple(result)
+
+
+def show(shape: Shape) -> str:
+    return str(tuple(map(hint, shape)))

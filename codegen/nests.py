@@ -49,7 +49,18 @@ class NestWriter:
         for loop in self.schedule.unrolled:
             work = work.repeated([{loop.axis: position} for position in range(length(loop))], loop.is_inner)
         self.vectors.changing = {target.buffer for target in work.targets}
-        self._level(0, work, [])
+        # A tile that has no part of a folded axis has no partial result either.
+        self._if_any([loop for loop in self.schedule.loops if loop.is_inner], partial(self._level, 0, work), [])
+
+    def _if_any(self, loops: Sequence[Loop], run: Callable[[State], State], state: State) -> State:
+        """Run the code unless one of the loops is empty."""
+        if not loops:
+            return run(state)
+        loop, rest = loops[0], partial(self._if_any, loops[1:], run)
+        if is_nonnegative(loop.stop - loop.start - 1):
+            return rest(state)
+        start, stop = self.vectors.first(loop.start), self.vectors.first(loop.stop)
+        return self.writer.loop(start, stop, None, state, lambda _, carried: rest(carried))
 
     def _level(self, level: int, work: Work, state: State) -> State:
         if level != self.parallel_levels:
@@ -83,11 +94,7 @@ class NestWriter:
             pieces = [(loop._replace(start=maximum(loop.start, 1)), piece) for loop, piece in pieces]
         for loop, piece in pieces:
             run = partial(self._vector_loops if is_vector else self._scalar_loops, level, loop, piece)
-            if is_nonnegative(loop.stop - loop.start - 1):
-                state = run(state)
-            else:
-                bounds = self.vectors.first(loop.start), self.vectors.first(loop.stop)
-                state = self.writer.loop(*bounds, None, state, lambda _, carried, run=run: run(carried))  # type: ignore[misc]
+            state = self._if_any([loop], run, state)
         return state
 
     def _pieces(self, loop: Loop, work: Work, is_vector: bool, depth: int) -> Iterator[tuple[Loop, Work]]:
@@ -173,7 +180,8 @@ class NestWriter:
         def at_start(target: Load) -> Index:
             return substitute(target.address, {loop.axis: loop.start})
 
-        is_worthwhile = large and not self.folds_lanes and length(loop) >= SHORTEST_PEELED * lanes
+        is_innermost = self.schedule.loops[-1].axis == self.schedule.vector and not self.folds_lanes
+        is_worthwhile = large and is_innermost and length(loop) >= SHORTEST_PEELED * lanes
         if is_worthwhile and not is_multiple(at_start(large[0]), lanes):
             origin = at_start(large[0])
             head = self.writer.op("bitwise_and", self.vectors.first(-origin), self.writer.literal(lanes - 1))

@@ -9,7 +9,7 @@ from fuse.codegen.work import flattened, work_of
 from fuse.fusion.placement import aligned_rows
 from fuse.fusion.plan import tile_loops
 from fuse.ir.index import Axis, atoms, compose, dense_strides, estimate, positions, product, stride
-from fuse.ir.plan import Kernel, Nest, TileLoop
+from fuse.ir.plan import Kernel, Nest, Plan, TileLoop
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Load, Stage, Term, lookups
 from fuse.ir.target import Target
@@ -18,7 +18,11 @@ MIN_REUSE, MIN_REUSE_TO_ALIGN = 4, 48
 """How often each element must be read for a copy to pay: if it is strided, and if it is only unaligned."""
 
 
-def with_packing(kernel: Kernel, target: Target) -> Kernel:
+def with_packing(plan: Plan, target: Target) -> Plan:
+    return replace(plan, steps=tuple(_packing(s, target) if isinstance(s, Kernel) else s for s in plan.steps))
+
+
+def _packing(kernel: Kernel, target: Target) -> Kernel:
     loops: list[TileLoop] = []
     for loop in kernel.loops:
         copies: list[Stage] = []

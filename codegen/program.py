@@ -39,7 +39,7 @@ def launch(loop: TileLoop, module: Module) -> Launch:
     emit(routine, function)
     function.name = f"{_PLACEHOLDER}_{hashlib.sha256(str(function).encode()).hexdigest()[:16]}"
     module.functions[function.name] = module.functions.pop(_PLACEHOLDER)
-    params = (*routine.buffers, *(symbol.expr for symbol in routine.symbols))
+    params: tuple[Buffer | Index, ...] = (*routine.buffers, *(symbol.expr for symbol in routine.symbols))
     tiles = product(axis.tiles for axis in loop.axes)
     return Launch(function.name, params, tiles, routine.scratch_bytes, _nanoseconds(loop, module.target))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from fuse.codegen.work import Loop, Work
 from fuse.ir.index import Atom, Axis, atoms, estimate, linear_part, stride, tests
-from fuse.ir.stage import Load, Number, Position, Term, indices, term_cost
+from fuse.ir.stage import Load, Number, Position, Term, indices
 from fuse.ir.target import Target
 
 MAX_INTERLEAVE = 16
@@ -141,7 +141,7 @@ def _cost(work: Work, depends: list[set[Atom]], schedule: Schedule, packing_cost
         depth = max((k + 1 for k, loop in enumerate(schedule.loops) if loop.axis in axes), default=0)
         count = trips[depth] * math.prod(length(loop) for loop in schedule.unrolled if loop.axis in axes)
         if not isinstance(term, Load):
-            total += count * term_cost(term)
+            total += count * work.costs[place]
         elif place < len(work.terms):
             total += min(count * access_cost(term, schedule), count + packing_cost(term))
         elif is_folded and schedule.vector not in axes:

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 from fuse.ir.index import Axis, Index, Lookup, atoms, linear_part, substitute
 from fuse.ir.plan import Nest
 from fuse.ir.program import Buffer
-from fuse.ir.stage import Body, Choose, Load, Term, indices, lookups, reindexed, term_cost
+from fuse.ir.stage import Body, Choose, Load, Term, indices, lookups, reindexed, term_costs
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,12 @@ class Work:
         return direct + lookups(part for term in (*self.terms, *self.targets) for part in indices(term))
 
     @cached_property
+    def costs(self) -> list[float]:
+        return term_costs(self.terms)
+
+    @cached_property
     def cost(self) -> float:
-        return sum(map(term_cost, self.terms)) + len(self.targets)
+        return sum(self.costs) + len(self.targets)
 
     def indices(self) -> Iterator[Index]:
         yield from (load.address for load in (*self.loads, *self.targets))

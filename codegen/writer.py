@@ -12,7 +12,7 @@ from fuse.ir.ops import BOOL, INT64, DType
 
 V = TypeVar("V", Operation, Shuffle, Read)
 
-_INTEGER_OPS = {
+_INTEGER_OPS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,

@@ -14,17 +14,11 @@ from fuse.ir.target import Target
 MAX_STAGES = 48
 """Bounds the time to plan and to compile one kernel."""
 
-SHORTEST_RUN = 512
-"""Bytes in a row below which a tile wastes cache lines and defeats the prefetcher."""
-
 HALO_RATIO, PARTIALS_RATIO = 8, 32
 """How much larger a tile is than its halo, and what a fold reads than the partials it writes."""
 
 REUSED_ROWS = 12
 """Rows of a product that share each load of the other operand: a whole number of register tiles."""
-
-GRAIN = 8_000
-"""Nanoseconds of work that are worth a core."""
 
 
 class Access(NamedTuple):
@@ -95,8 +89,8 @@ def reuses_operand(axis: SharedAxis) -> bool:
     )
 
 
-def least_tile(axis: SharedAxis) -> int:
-    sizes = [SHORTEST_RUN // min(steps_along(axis)), REUSED_ROWS * reuses_operand(axis), 1]
+def least_tile(axis: SharedAxis, target: Target) -> int:
+    sizes = [target.run_bytes // min(steps_along(axis)), REUSED_ROWS * reuses_operand(axis), 1]
     for stage, tie in axis.items():
         sizes.append(HALO_RATIO * (tie.before + tie.after))
         if stage.kind == "fold" and tie.axis in stage.inner:
@@ -109,11 +103,11 @@ def objection(group: Group, target: Target) -> str | None:
     """Why the stages are better off in separate kernels, if they are."""
     if len(group.stages) > MAX_STAGES:
         return f"a kernel holds at most {MAX_STAGES} stages"
-    tiles = math.prod(extent(axis) / least_tile(axis) for axis in group.axes)
+    tiles = math.prod(extent(axis) / least_tile(axis, target) for axis in group.axes)
     is_symbolic = not all(isinstance(length, int) for stage in group.stages for length in stage.shape)
     work = sum(stage.points * nanoseconds_per_point(stage, target) for stage in group.stages)
     held = max(accesses(stage)[-1].bytes for stage in group.stages) / tiles
-    if held <= target.l2_bytes / 2 and tiles >= min(target.cores, work // GRAIN) and (group.axes or not is_symbolic):
+    if held <= target.l2_bytes / 2 and tiles >= min(target.cores, work // target.grain) and (group.axes or not is_symbolic):
         return None
     if not group.axes:
         return "no axis can be tiled: each element needs all of a reduction, or elements far from its own"

@@ -86,7 +86,8 @@ class _Fold:
             at = [moved.get(number, 0) for number in range(len(self.stage.shape))]
             store = Load(result.buffer, compose(result.index, at))
         inner = tuple(range(len(self.cuts)))
-        self.later_stages.append(Stage("fold", self.later_shape, terms, store, self.stage.line, inner, combiner))
+        stage = Stage("fold", self.later_shape, terms, store, self.stage.line, inner, combiner, folds_partials=True)
+        self.later_stages.append(stage)
         return store
 
     def count(self, body: Body, tiles: Sequence[Index] | None) -> int:

@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from fuse.ir import graph as g
 from fuse.ir import ops
 from fuse.ir.builder import MAX_INDEX_COMPLEXITY, uniform_value
@@ -25,7 +23,7 @@ STORED = (g.Input, g.Result, g.Scatter, g.Reduce, g.Scan)
 class Read(NamedTuple):
     """A stage's use of a value, were the value inlined."""
 
-    index: tuple[Index, ...]
+    at: tuple[Index, ...]
     evaluations: float
     serial: int
     """When the stage runs."""
@@ -40,10 +38,7 @@ def size(node: g.Node) -> int:
 def own_cost(node: g.Node) -> float:
     if not isinstance(node, g.Map):
         return 0 if isinstance(node, g.View | g.Constant) else 1
-    operand = uniform_value(node.args[-1])
-    if node.op == "divide" and node.dtype.kind == "f" and operand is not None and abs(np.frexp(operand)[0]) == 0.5:
-        return ops.cost("multiply", node.dtype)
-    return ops.cost(node.op, node.dtype)
+    return ops.cost(node.op, node.dtype, uniform_value(node.args[-1]))
 
 
 class Inlining:
@@ -69,7 +64,7 @@ class Inlining:
     def keeps(self, node: g.Node, reads: Sequence[Read]) -> bool:
         if any(read.serial > self.deadline[node] for read in reads):
             return True
-        if isinstance(node, g.View | g.Concat | g.Gather) and any(_is_tangled(node, read.index) for read in reads):
+        if isinstance(node, g.View | g.Concat | g.Gather) and any(_is_tangled(node, read.at) for read in reads):
             return True
         if not isinstance(node, g.Map | g.Concat | g.Gather):
             return False

@@ -31,8 +31,8 @@ class Group:
 
 
 def alone(stage: Stage) -> Group:
-    ordered = stage.inner if stage.kind in ("scan", "update") else ()
-    return Group((stage,), tuple({stage: Tie(axis)} for axis in range(len(stage.shape)) if axis not in ordered))
+    whole = stage.inner if stage.kind in ("scan", "update") or stage.folds_partials else ()
+    return Group((stage,), tuple({stage: Tie(axis)} for axis in range(len(stage.shape)) if axis not in whole))
 
 
 def bonds(first: Group, second: Group, dependences: Dependences) -> list[Bond]:
@@ -54,7 +54,8 @@ def join(centre: Group, others: Sequence[tuple[Group, Sequence[Bond]]], dependen
     """
     members = [*centre.stages, *(stage for group, _ in others for stage in group.stages)]
     stages = tuple(sorted(members, key=dependences.number.__getitem__))
-    axes, taken = [], set()
+    axes = []
+    taken: set[int] = set()
     for axis in centre.axes:
         partners = [next((p for p in _partners(axis, *other) if id(p) not in taken), None) for other in others]
         if all(partners):

@@ -107,7 +107,7 @@ def _moved_index(index: Index, moves: Moves) -> Index:
     values = {}
     for atom in atoms(index):
         if isinstance(atom, Lookup) and atom.buffer in moves:
-            load = cast(Load, _moved(Load(cast(Buffer, atom.buffer), atom.args), moves))
+            load = cast(Load, _moved(Load(atom.buffer, atom.args), moves))
             values[atom] = Lookup(load.buffer, load.index, atom.limit).expr
     return substitute(index, values)
 

@@ -135,10 +135,11 @@ class _Translation:
     def _index(self, nodes: tuple[g.Node, ...], limits: Shape, start: At) -> At:
         """The index that integer arrays give; one that depends on data is kept, and looked up."""
         index: list[Index] = []
-        for node, limit in zip(nodes, limits, strict=True):
-            at = start
+        for array, limit in zip(nodes, limits, strict=True):
+            node, at = array, start
             while isinstance(node, g.View):
-                node, at = node.args[0], compose(node.index, at)
+                at = compose(node.index, at)
+                node = node.args[0]
             if limit == 1 or isinstance(node, g.Empty):
                 index.append(0)
             elif isinstance(node, g.Iota):

@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 from fuse.fusion.cost import (
-    GRAIN,
     REUSED_ROWS,
     accesses,
     extent,
@@ -20,8 +19,8 @@ from fuse.ir.plan import TileAxis
 from fuse.ir.program import Buffer
 from fuse.ir.target import Target
 
-LONG_RUN = 8 << 10
-"""Bytes in a row that a tile should span if the second-level cache can hold it."""
+LONG_RUN = 16
+"""How many of the shortest useful runs of memory a tile should span, if the second-level cache can hold it."""
 
 
 class Cut(NamedTuple):
@@ -33,27 +32,28 @@ class Cut(NamedTuple):
 def choose_tiles(group: Group, target: Target) -> list[Cut]:
     """Starting from the least useful tile, grow each axis from the innermost out while the tile fits in cache."""
     axes = outermost_first(group)
-    sizes = [least_tile(axis) for axis in axes]
+    sizes = [least_tile(axis, target) for axis in axes]
     work = sum(stage.points * nanoseconds_per_point(stage, target) for stage in group.stages)
-    wanted = min(4 * target.cores, 2 * int(work // GRAIN * 2)) or 1
-    for k in reversed(range(len(axes))):
-        axis, per_position = axes[k], _footprint(group, axes, [*sizes[:k], 1, *sizes[k + 1 :]], k)
-        in_l1, in_l2 = (int(budget / per_position) for budget in (target.l1_bytes * 0.7, target.l2_bytes / 2))
-        desired = max(LONG_RUN // min(steps_along(axis)), 4 * REUSED_ROWS * reuses_operand(axis))
-        others = math.prod(math.ceil(extent(a) / size) for j, (a, size) in enumerate(zip(axes, sizes)) if j != k)
-        grown = min(max(in_l1, min(in_l2, desired)), extent(axis) // math.ceil(wanted / others))
-        sizes[k] = max(sizes[k], grown)
-        if work < GRAIN and in_l2 >= extent(axis):
-            sizes[k] = extent(axis)
-
-    cuts: list[Cut] = []
-    for axis, size in zip(axes, sizes):
+    wanted = min(4 * target.cores, 2 * int(2 * work / target.grain)) or 1
+    cuts: list[tuple[SharedAxis, int, Index]] = []
+    for k, axis in reversed(list(enumerate(axes))):
         length = maximum(*{stage.shape[tie.axis]: None for stage, tie in axis.items()})
-        if size < extent(axis) or (axis is axes[0] and not isinstance(length, int)):
-            size = _rounded(axis, size, isinstance(length, int), target)
-            if size < extent(axis) or not isinstance(length, int):
-                cuts.append(Cut(TileAxis(Symbol(f"tile{len(cuts)}", 0), size, ceil_div(length, size)), axis, length))
-    return cuts
+        per_position = _footprint(group, axes, [*sizes[:k], 1, *sizes[k + 1 :]], k)
+        in_l1, in_l2 = (int(budget / per_position) for budget in (target.l1_bytes * 0.7, target.l2_bytes / 2))
+        desired = max(LONG_RUN * target.run_bytes // min(steps_along(axis)), 4 * REUSED_ROWS * reuses_operand(axis))
+        size = max(in_l1, min(in_l2, desired))
+        # A symbolic outermost axis may have any length, so it is always cut.
+        is_open = k == 0 and not isinstance(length, int)
+        if not is_open:
+            others = math.prod(math.ceil(extent(axes[j]) / sizes[j]) for j in range(len(axes)) if j != k)
+            size = min(in_l2 if work < target.grain else size, extent(axis) // math.ceil(wanted / others))
+        sizes[k] = _rounded(axis, max(sizes[k], size), isinstance(length, int), target)
+        if is_open or sizes[k] < extent(axis):
+            cuts.insert(0, (axis, sizes[k], length))
+    return [
+        Cut(TileAxis(Symbol(f"tile{number}", 0), size, ceil_div(length, size)), axis, length)
+        for number, (axis, size, length) in enumerate(cuts)
+    ]
 
 
 def _footprint(group: Group, axes: list[SharedAxis], sizes: list[int], along: int) -> float:

@@ -116,7 +116,7 @@ class Lookup(Atom):
 
     def __init__(self, buffer: Named, index: Sequence[Index], limit: Index) -> None:
         self.buffer, self.args, self.limit = buffer, tuple(index), limit
-        self.key = f"{buffer.name}[{', '.join(map(_key, index))}]<{limit}"
+        self.key = f"{buffer.name}[{', '.join(map(_key, index))}]<{limit}@{id(buffer)}"
 
     def __repr__(self) -> str:
         return f"{self.buffer.name}{list(self.args)}"

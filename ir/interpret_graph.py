@@ -1,6 +1,7 @@
 """Runs a graph with NumPy: the reference for what every later pass must compute."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,11 @@ def laid_out(value: Array, order: Sequence[int]) -> Array:
     return value.transpose(order).copy().transpose(np.argsort(order).tolist())
 
 
-def index_values(index: Index, shape: Sequence[int], symbols: Mapping[str, int], memory: Any = None) -> Array:
-    """The index at every position of `shape`; `memory` maps the buffer of each lookup to its array."""
-    grid = np.indices(shape, sparse=True)
+def index_values(
+    index: Index, shape: Sequence[int], symbols: Mapping[str, int], memory: Any = None, origin: Sequence[int] = ()
+) -> Array:
+    """The index at every position of a box; `memory` maps the buffer of each lookup to its array."""
+    grid = [steps + start for steps, start in zip_longest(np.indices(shape, sparse=True), origin, fillvalue=0)]
 
     def leaf(atom: Any, args: list[Any]) -> Any:
         if isinstance(atom, Symbol):

@@ -52,11 +52,12 @@ _IDENTITIES: dict[str, Callable[[DType], Any]] = {
 _UFUNCS_BY_COST = {
     1: "add subtract multiply negative absolute conjugate bitwise_and bitwise_or bitwise_xor invert copysign signbit "
     "equal not_equal less less_equal greater greater_equal isnan isinf isfinite floor ceil trunc rint",
-    3: "maximum minimum fmax fmin sign left_shift right_shift bitwise_count",
+    2: "maximum minimum fmax fmin sign left_shift right_shift bitwise_count",
     8: "divide sqrt nextafter spacing ldexp",
-    16: "exp exp2 expm1 log log2 log10 log1p tanh hypot",
-    30: "sin cos tan arcsin arccos arctan arctan2 sinh cosh arcsinh arccosh arctanh cbrt logaddexp logaddexp2",
-    50: "power floor_divide remainder fmod gcd",
+    14: "exp exp2 log tanh",
+    24: "expm1 log2 log10 log1p hypot sin cos arcsin arccos arctan",
+    32: "tan sinh cosh arctan2 arctanh floor_divide remainder",
+    60: "power arcsinh arccosh cbrt logaddexp logaddexp2 fmod gcd",
 }
 
 OPS = {
@@ -101,6 +102,14 @@ def identity(op: str, dtype: DType) -> np.generic:
     return value
 
 
-def cost(op: str, dtype: DType) -> float:
-    """The cost of one operation with a result of `dtype`, in the units of `Op.cost`."""
-    return OPS[op].cost * (4 if dtype.kind == "c" else 1) * (1.5 if OPS[op].cost > 3 and dtype.itemsize > 4 else 1)
+def cost(op: str, dtype: DType, constant: Any = None) -> float:
+    """In the units of `Op.cost`, for a result of `dtype`; `constant` is the last operand, if that is known."""
+    base = OPS[op].cost
+    if constant is not None and dtype.kind in "iuf":
+        if op == "divide" and abs(np.frexp(constant)[0]) == 0.5:
+            base = 1
+        elif op == "power" and abs(constant) <= 4 and 2 * constant % 1 == 0:
+            base = 2 if constant > 0 and constant % 1 == 0 else 12
+        elif op in ("floor_divide", "remainder", "fmod") and dtype.kind != "f":
+            base = 8
+    return base * (4 if dtype.kind == "c" else 1) * (1.5 if base > 3 and dtype.itemsize > 4 else 1)

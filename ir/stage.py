@@ -86,8 +86,16 @@ def lookups(index: Iterable[Index]) -> list[Load]:
     return [Load(cast(Buffer, atom.buffer), atom.args) for atom in found]
 
 
-def term_cost(term: Term) -> float:
-    return ops.cost(term.op, term.dtype) if isinstance(term, Compute) else 0 if isinstance(term, Number) else 1
+def term_costs(terms: Sequence[Term]) -> list[float]:
+    """In the units of `Op.cost`."""
+
+    def cost(term: Term) -> float:
+        if not isinstance(term, Compute):
+            return not isinstance(term, Number)
+        last = terms[term.args[-1]]
+        return ops.cost(term.op, term.dtype, last.value if isinstance(last, Number) else None)
+
+    return [cost(term) for term in terms]
 
 
 class Body:
@@ -173,6 +181,7 @@ class Stage:
     line: Line
     inner: tuple[int, ...] = ()
     combiner: str | None = None
+    folds_partials: bool = False
 
     def __repr__(self) -> str:
         return f"<stage {self.store.buffer}>"
@@ -194,7 +203,7 @@ class Stage:
     @cached_property
     def cost(self) -> float:
         """Per point, in the units of `Op.cost`."""
-        return 1 + sum(map(term_cost, self.body))
+        return 1 + sum(term_costs(self.body))
 
     def rewritten(self, change: Callable[[Term], Term], **fields: Any) -> Stage:
         """The stage with `change` applied to every term and to the store."""

@@ -24,6 +24,10 @@ class Target:
     l3_bytes: int = 16 << 20
     cores: int = 2
     """Of the machine, not of the thread pool: a plan, and so its rounding, is the same at any thread count."""
+    run_bytes: int = 512
+    """Bytes in a row below which a tile wastes cache lines and defeats the prefetcher."""
+    grain: int = 8_000
+    """Nanoseconds of work that are worth a core."""
 
     line_bytes = 64
 
@@ -47,7 +51,7 @@ class Target:
     @property
     def streaming_bytes(self) -> int:
         """An array this large would only evict other data, so it is better written past the cache."""
-        return max(self.l3_bytes // 2, 4 << 20)
+        return self.l3_bytes // 2
 
     def prefers_blas(self, rows: int, columns: int, depth: int, itemsize: int) -> bool:
         """Whether a matrix product is so large that BLAS's blocking gains more than fusing with it would."""

@@ -10,9 +10,10 @@ from fuse.ir.call import Apply, Argument, Computed, Held, Size, Source
 from fuse.ir.index import Atom, Index, Piecewise, Quotient, Shape, atoms, terms
 from fuse.ir.ops import Array, DType
 from fuse.runtime import library
-from fuse.runtime.capi import c_address
+from fuse.runtime.capi import c_address, new_tuple
 from fuse.runtime.interpreter import ARGUMENTS, FRAME, HEADER, MISS, NUMBER_LIMIT, REGISTER, REGISTER_COUNT, Op
 from fuse.runtime.native import WORD, Routine
+from fuse.tracer.results import pack
 
 Operand: TypeAlias = int
 """A number or a register, as the machine encodes them."""
@@ -178,4 +179,6 @@ class Assembler:
             return self.own("PyObject_GetAttr", *args)
         if function is operator.getitem and len(args) == 2:
             return self.own("PyObject_GetItem", *args)
+        if function is pack:
+            return self.own(new_tuple, self.array(args), len(args))
         return self.own("PyObject_Vectorcall", self.held(function), self.array(args), len(args))

@@ -15,6 +15,7 @@ from fuse.ir.program import Buffer, Launch, Program
 from fuse.ir.target import current_target
 from fuse.runtime.dispatcher import MISSED, Dispatcher
 from fuse.runtime.variant import Variant
+from fuse.tracer.results import pack
 
 LINE = Line("user.py", 1)
 N = Symbol("n", 8).expr
@@ -56,7 +57,7 @@ def scale(x, factor, out, work=0):
 
 
 def packed(*sources):
-    return Apply(lambda *items: items, sources)
+    return Apply(pack, sources)
 
 
 def variant(guards=(), result=None, inputs=(), steps=(), outputs=(), modules=(), offsets=None, arena_bytes=0):

@@ -1,0 +1,191 @@
+"""What a call does, in terms a user can act on: its mode, kernels, temporaries and refused fusions."""
+
+import inspect
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from fuse.codegen.builder import Module
+from fuse.codegen.lower import lower
+from fuse.codegen.machine import compile_assembly
+from fuse.codegen.program import launch
+from fuse.codegen.work import work_of
+from fuse.fusion.regions import reads
+from fuse.ir import call
+from fuse.ir.graph import Line
+from fuse.ir.index import Shape, hint
+from fuse.ir.ops import DType
+from fuse.ir.plan import Kernel, Plan, Refused
+from fuse.ir.printer import format_graph, format_routine, format_steps, format_type
+from fuse.ir.program import Buffer, Call
+from fuse.ir.stage import Compute
+from fuse.ir.target import Target
+from fuse.runtime.loader import LLVM_LOCK
+
+
+class ArrayInfo(NamedTuple):
+    name: str
+    dtype: DType
+    shape: Shape
+    """Each length is an int, or an expression in symbols such as `s0`."""
+
+    @property
+    def nbytes(self) -> int:
+        """At the sizes that were traced."""
+        return self.dtype.itemsize * math.prod(map(hint, self.shape))
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {format_type(self.dtype, self.shape)}"
+
+
+class Fallback(NamedTuple):
+    """Something that NumPy runs: one function, or the whole call."""
+
+    line: Line
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.line}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    inputs: list[ArrayInfo]
+    outputs: list[ArrayInfo]
+    """What the kernel leaves in memory for the caller or for later steps."""
+    kernel: Kernel = field(repr=False)
+    target: Target = field(repr=False)
+
+    @cached_property
+    def ops(self) -> list[str]:
+        """NumPy's name for each operation, once for each time that the kernel's code computes it."""
+        names = []
+        for nest in (nest for loop in self.kernel.loops for nest in loop.nests):
+            work, _ = work_of(nest, ())
+            names += [term.op for term in work.terms if isinstance(term, Compute)]
+            suffix = "accumulate" if nest.kind == "scan" else "reduce"
+            folds = [statement.combiner for statement in work.statements if statement.combiner]
+            names += [name if name == "dot" else f"{name}.{suffix}" for name in folds]
+        return names
+
+    @property
+    def tiling(self) -> str:
+        loop = next(loop for loop in self.kernel.loops if loop.role == "main")
+        nest = max(loop.nests, key=lambda nest: nest.stages[0].points)
+        tiles = " x ".join(str(axis.tiles) for axis in loop.axes)
+        nests = f"{len(loop.nests)} loop nest{'s' * (len(loop.nests) > 1)}"
+        return f"{f'{tiles} tiles' if tiles else '1 tile'} of {list(nest.spans)}, {nests} in each"
+
+    @property
+    def loops(self) -> str:
+        return "\n\n".join(format_routine(lower(loop, self.target)) for loop in self.kernel.loops)
+
+    @cached_property
+    def llvm(self) -> str:
+        module = Module(self.target)
+        for loop in self.kernel.loops:
+            launch(loop, module)
+        return str(module)
+
+    @cached_property
+    def assembly(self) -> str:
+        with LLVM_LOCK:
+            return compile_assembly(self.llvm, self.target)
+
+    def __str__(self) -> str:
+        counts = {op: self.ops.count(op) for op in self.ops}
+        rows = {
+            "reads": ", ".join(map(repr, self.inputs)) or "nothing",
+            "writes": ", ".join(map(repr, self.outputs)),
+            "ops": ", ".join(op if count == 1 else f"{op} x{count}" for op, count in counts.items()) or "none",
+            "tiling": self.tiling,
+        }
+        return "\n".join(f"  {label:<7}{text}" for label, text in rows.items())
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    name: str
+    mode: Literal["replay", "numpy"]
+    fallbacks: list[Fallback]
+    kernels: list[KernelInfo] = field(default_factory=list)
+    temporaries: list[ArrayInfo] = field(default_factory=list)
+    """Arrays in memory that are neither inputs nor results. A tile's scratch is not among them."""
+    refusals: list[Refused] = field(default_factory=list)
+    format_graph: Callable[[], str] = str
+    format_plan: Callable[[], str] = str
+
+    @property
+    def reason(self) -> str | None:
+        """Why the call runs in NumPy, if it does."""
+        return str(self.fallbacks[0]) if self.mode == "numpy" else None
+
+    def _lines(self) -> Iterator[str]:
+        if self.mode == "numpy":
+            yield f"{self.name}: runs in NumPy, because of {self.reason}"
+            return
+        count, size = len(self.kernels), sum(array.nbytes for array in self.temporaries)
+        temporaries = f"{size:,} bytes of temporaries" if self.temporaries else "no temporaries"
+        yield f"{self.name}: replay mode, {count} kernel{'s' * (count != 1)}, {temporaries}"
+        for number, kernel in enumerate(self.kernels, 1):
+            yield f"kernel {number}\n{kernel}"
+        yield from map(str, [*self.fallbacks, *self.refusals])
+
+    def __repr__(self) -> str:
+        return "\n".join(self._lines())
+
+
+def in_numpy(name: str, line: Line, reason: str) -> Explanation:
+    return Explanation(name, "numpy", [Fallback(line, reason)])
+
+
+def compiled(name: str, arguments: Sequence[str], trace: call.Trace, plan: Plan, target: Target) -> Explanation:
+    def describe(buffer: Buffer) -> ArrayInfo:
+        label = _path(trace.inputs[buffer.slot], arguments) if buffer.home == "input" else buffer.name
+        return ArrayInfo(label, buffer.dtype, buffer.shape)
+
+    readers: dict[Buffer, set[int]] = {}
+    for number, step in enumerate(plan.steps):
+        for buffer in [b for loop in step.loops for b in loop.reads] if isinstance(step, Kernel) else reads(step):
+            readers.setdefault(buffer, set()).add(number)
+    kernels = []
+    temporaries: dict[Buffer, None] = {}
+    for number, step in enumerate(plan.steps):
+        if isinstance(step, Kernel):
+            written = dict.fromkeys(buffer for loop in step.loops for buffer in loop.writes)
+            read = dict.fromkeys(buffer for loop in step.loops for buffer in loop.reads)
+            inputs = [b for b in read if b not in written or b.home == "input" or b in temporaries]
+            outputs = [b for b in written if b.home != "temporary" or readers.get(b, set()) - {number}]
+            kernels.append(KernelInfo([*map(describe, inputs)], [*map(describe, outputs)], step, target))
+            temporaries.update((buffer, None) for buffer in written if buffer.home == "temporary")
+        elif isinstance(step, Call):
+            temporaries.update((buffer, None) for buffer in step.results if buffer and buffer not in plan.outputs)
+    return Explanation(
+        name,
+        "replay",
+        [Fallback(step.line, f"NumPy runs {step.name}") for step in plan.steps if isinstance(step, Call)],
+        kernels,
+        [describe(buffer) for buffer in temporaries],
+        list(plan.refusals),
+        lambda: format_graph(trace.graph),
+        lambda: format_steps(plan),
+    )
+
+
+def argument_names(function: Callable[..., Any], positional: int, keywords: Sequence[str]) -> list[str]:
+    code = getattr(function, "__code__", None)
+    names = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
+    return [*(names[k] if k < len(names) else f"args[{k}]" for k in range(positional)), *keywords]
+
+
+def _path(source: call.Source, arguments: Sequence[str]) -> str:
+    match source:
+        case call.Argument():
+            return arguments[source.position]
+        case call.Apply(function, (owner, call.Held(key))) if function in (getattr, operator.getitem):
+            start = _path(owner, arguments)
+            return str(key) if start == "captured" else f"{start}.{key}" if function is getattr else f"{start}[{key!r}]"
+    return "captured"

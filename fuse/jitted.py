@@ -1,0 +1,224 @@
+"""The decorated function: traces and compiles when no known variant answers a call."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import os
+import pkgutil
+import types
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
+
+from fuse.errors import CompilerWarning, FallbackError
+from fuse.explain import Explanation, argument_names, compiled, in_numpy
+from fuse.ir.call import Refusal, Trace
+from fuse.ir.graph import Line
+from fuse.ir.program import Call, Check
+from fuse.ir.target import current_target
+from fuse.pipeline import compile_graph, plan_graph
+from fuse.runtime.dispatcher import MISSED, Dispatcher
+from fuse.runtime.loader import LLVM_LOCK
+from fuse.runtime.variant import Variant
+from fuse.tracer.decorated import Decorated
+from fuse.tracer.trace import History, trace
+
+P, Q, R = ParamSpec("P"), ParamSpec("Q"), TypeVar("R")
+
+FREE_TRACES, CALLS_PER_TRACE = 64, 1000
+"""Once it has been traced this often, a function earns one more trace for so many calls."""
+
+
+class Stats(NamedTuple):
+    calls: int
+    kernel_calls: int
+    traces: int
+    compilations: int
+
+
+class Jitted(Dispatcher, Decorated, Generic[P, R]):
+    """What `fuse.jit` returns."""
+
+    __name__: str
+    __qualname__: str
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    def __init__(self, function: Callable[P, R], strict: bool = False) -> None:
+        super().__init__(function)
+        self.__name__ = self.__qualname__ = type(function).__name__
+        functools.update_wrapper(self, function)
+        self._strict, self._history = strict, History()
+        self._traces = self._compilations = 0
+        self._has_warned = False
+        self._last_note: Callable[[], Explanation] | None = None
+        self._is_disabled = os.environ.get("FUSE_DISABLE", "") not in ("", "0")
+        if self._is_disabled:
+            self.__call__ = function  # type: ignore[method-assign]
+
+    def stats(self) -> Stats:
+        return Stats(self.calls, self.kernel_calls, self._traces, self._compilations)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """What a call with these arguments would do, without doing it; with none, what the last call did."""
+        if self._is_disabled:
+            return in_numpy(self.__name__, self._line, "FUSE_DISABLE is set")
+        if not args and not kwargs and (note := self.last.note if self.last else self._last_note):
+            return note()
+        with LLVM_LOCK:
+            traced = trace(self.__wrapped__, args, kwargs, copy.deepcopy(self._history))
+            if isinstance(traced, Refusal):
+                return in_numpy(self.__name__, traced.line, traced.reason)
+            target, names = current_target(), argument_names(self.__wrapped__, len(args), list(kwargs))
+            return compiled(self.__name__, names, traced, plan_graph(traced.graph, target), target)
+
+    def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self._strict and self._traces >= FREE_TRACES + self.calls // CALLS_PER_TRACE:
+            return self._in_numpy(args, kwargs, self._line, "it needs a new trace too often")
+        self._traces += 1
+        with LLVM_LOCK:
+            made = self._variant(args, kwargs)
+        if isinstance(made, Refusal):
+            if made.lasting and not self._strict:
+                variant = Variant(made)
+                variant.note = functools.partial(in_numpy, self.__name__, made.line, made.reason)
+                self.add(variant, len(args), tuple(kwargs))
+            return self._in_numpy(args, kwargs, made.line, made.reason)
+        self.add(made, len(args), tuple(kwargs))
+        result = self.run(made, args, kwargs)
+        if result is MISSED:
+            return self._in_numpy(args, kwargs, self._line, "what it reads changed while it was being compiled")
+        return result
+
+    def _variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant | Refusal:
+        target = current_target()
+        traced: Trace | Refusal | None = None
+        try:
+            traced = trace(self.__wrapped__, args, kwargs, self._history)
+            if isinstance(traced, Refusal):
+                return traced
+            plan, program = compile_graph(traced.graph, target)
+            variant = Variant(traced, program, target)
+        except Exception as fault:
+            if self._strict:
+                raise
+            reason = f"a fault in fuse ({type(fault).__name__}: {fault})"
+            if not self._has_warned:
+                self._has_warned = True
+                warnings.warn(f"{self.__name__} runs in NumPy because of {reason}", CompilerWarning, stacklevel=3)
+            return Refusal(traced.guards if traced else (), reason, self._line, lasting=traced is not None)
+        self._compilations += 1
+        names = argument_names(self.__wrapped__, len(args), list(kwargs))
+        variant.note = functools.partial(compiled, self.__name__, names, traced, plan, target)
+        return variant
+
+    def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:
+        if cause is None:
+            return self._in_numpy(args, kwargs, self._line, "np.errstate asks for floating-point errors to be handled")
+        reason = f"{cause.name} raised an error" if isinstance(cause, Call) else "a check on the data failed"
+        return self._in_numpy(args, kwargs, cause.line, reason, is_error=True)
+
+    def _in_numpy(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], line: Line, reason: str, is_error: bool = False
+    ) -> Any:
+        """Run the undecorated function. Even a strict one may, to raise NumPy's own error."""
+        self.last, self._last_note = None, functools.partial(in_numpy, self.__name__, line, reason)
+        if self._strict and not is_error:
+            raise FallbackError(f"{self.__name__} cannot be compiled, because of {line}: {reason}")
+        return self.__wrapped__(*args, **kwargs)
+
+    @property
+    def _line(self) -> Line:
+        code = getattr(self.__wrapped__, "__code__", None)
+        return Line(code.co_filename, code.co_firstlineno) if code else Line()
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self: Jitted[Concatenate[Any, Q], R], instance: object, owner: type | None = None) -> Method[Q, R]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        binds = instance is not None and hasattr(self.__wrapped__, "__get__")
+        return Method(self, instance) if binds else self
+
+    def __repr__(self) -> str:
+        return f"fuse.jit({self.__wrapped__!r})"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        try:
+            is_named = pkgutil.resolve_name(f"{self.__module__}:{self.__qualname__}") is self
+        except (ValueError, ImportError, AttributeError):
+            is_named = False
+        if is_named and self.__module__ != "__main__":
+            return self.__qualname__
+        # Another process may have another `__main__`, so the function goes along if the pickler can send it.
+        return Jitted, (self._portable if is_named else self.__wrapped__, self._strict), {"__qualname__": self.__qualname__}
+
+    @functools.cached_property
+    def _portable(self) -> Callable[..., Any]:
+        """A copy of the function that can be found by its name, which the decorator has taken from the original."""
+        f = self.__wrapped__
+        clone = types.FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+        clone.__kwdefaults__, clone.__qualname__ = f.__kwdefaults__, f"{self.__qualname__}._portable"
+        return clone
+
+
+class Method(functools.partial[Any], Decorated, Generic[P, R]):
+    """A decorated function bound to an object."""
+
+    func: Jitted[..., R]
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...  # type: ignore[override]
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        is_last_call = self.func.calls and not args and not kwargs
+        return self.func.explain(*(() if is_last_call else self.args), *args, **kwargs)
+
+    def stats(self) -> Stats:
+        return self.func.stats()
+
+    @property
+    def __self__(self) -> object:
+        return self.args[0]
+
+    @property
+    def __wrapped__(self) -> Callable[..., R]:  # type: ignore[override]
+        return types.MethodType(self.func.__wrapped__, self.__self__)
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.func.__doc__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.func, name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Method) and self.__wrapped__ == other.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.__self__, self.func.__name__)
+
+
+@overload
+def jit(function: Callable[P, R], /, *, strict: bool = False) -> Jitted[P, R]: ...
+@overload
+def jit(*, strict: bool = False) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+def jit(function: Callable[..., Any] | None = None, /, *, strict: bool = False) -> Any:
+    """Compile a NumPy function into fused kernels when it is called.
+
+    What cannot be compiled runs as plain NumPy, or with `strict=True` raises `FallbackError`.
+    """
+    if function is None:
+        return functools.partial(jit, strict=strict)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(jit(function.__func__, strict=strict))
+    if not callable(function):
+        raise TypeError(f"fuse.jit takes a function, not {type(function).__name__}")
+    return Jitted(function.__wrapped__ if isinstance(function, Decorated) else function, strict)

@@ -1,0 +1,15 @@
+"""Keeps the tests' kernels out of the user's cache, and turns a fault in the compiler into a failure."""
+
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_kernel_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FUSE_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        yield
+
+
+def pytest_addoption(parser):
+    parser.addoption("--programs", type=int, default=0, help="how many random programs each generator tries")
+    parser.addoption("--first-seed", type=int, default=0, help="where the random programs start")

@@ -55,7 +55,10 @@ class _Emitter:
         parts = [value.value.real, value.value.imag] if value.dtype.kind == "c" else [value.value]
         make = self.function
         return _number(
-            [make.vector(p.tolist(), p.dtype) if p.shape else make.constant(p.item(), p.dtype, value.lanes) for p in parts]
+            [
+                make.vector(p.tolist(), p.dtype) if p.shape else make.constant(p.item(), p.dtype, value.lanes)
+                for p in parts
+            ]
         )
 
     def _real(self, value: loops.Value) -> Value:

@@ -160,7 +160,9 @@ class Vectors:
                 vectors = []
                 for start in range(0, len(elements), width):
                     # Gaps between lanes are inside the array, so they may be read; what follows the last may not.
-                    is_inside = self.lanes.active is None and any(lane >= 0 for _, lane in elements[start + width - 1 :])
+                    is_inside = self.lanes.active is None and any(
+                        lane >= 0 for _, lane in elements[start + width - 1 :]
+                    )
                     mask = None if is_inside else self.mask([lane for _, lane in elements[start : start + width]])
                     vectors.append(self.writer.read(self.place(buffer, address + low + start, mask), width, changes))
                 spots = {element: divmod(k, width) for k, element in enumerate(elements)}

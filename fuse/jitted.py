@@ -154,7 +154,11 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         if is_named and self.__module__ != "__main__":
             return self.__qualname__
         # Another process may have another `__main__`, so the function goes along if the pickler can send it.
-        return Jitted, (self._portable if is_named else self.__wrapped__, self._strict), {"__qualname__": self.__qualname__}
+        return (
+            Jitted,
+            (self._portable if is_named else self.__wrapped__, self._strict),
+            {"__qualname__": self.__qualname__},
+        )
 
     @functools.cached_property
     def _portable(self) -> Callable[..., Any]:

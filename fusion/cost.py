@@ -99,15 +99,23 @@ def least_tile(axis: SharedAxis, target: Target) -> int:
     return min(max(sizes), extent(axis))
 
 
+def most_tiles(group: Group, target: Target) -> float:
+    return math.prod(extent(axis) / least_tile(axis, target) for axis in group.axes)
+
+
 def objection(group: Group, target: Target) -> str | None:
     """Why the stages are better off in separate kernels, if they are."""
     if len(group.stages) > MAX_STAGES:
         return f"a kernel holds at most {MAX_STAGES} stages"
-    tiles = math.prod(extent(axis) / least_tile(axis, target) for axis in group.axes)
+    tiles = most_tiles(group, target)
     is_symbolic = not all(isinstance(length, int) for stage in group.stages for length in stage.shape)
     work = sum(stage.points * nanoseconds_per_point(stage, target) for stage in group.stages)
     held = max(accesses(stage)[-1].bytes for stage in group.stages) / tiles
-    if held <= target.l2_bytes / 2 and tiles >= min(target.cores, work // target.grain) and (group.axes or not is_symbolic):
+    if (
+        held <= target.l2_bytes / 2
+        and tiles >= min(target.cores, work // target.grain)
+        and (group.axes or not is_symbolic)
+    ):
         return None
     if not group.axes:
         return "no axis can be tiled: each element needs all of a reduction, or elements far from its own"

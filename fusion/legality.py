@@ -60,7 +60,7 @@ def join(centre: Group, others: Sequence[tuple[Group, Sequence[Bond]]], dependen
         partners = [next((p for p in _partners(axis, *other) if id(p) not in taken), None) for other in others]
         if all(partners):
             numbers = {stage: tie.axis for part in (axis, *partners) if part for stage, tie in part.items()}
-            if shared := _with_halos(stages, numbers, dependences):
+            if shared := with_halos(stages, numbers, dependences):
                 axes.append(shared)
                 taken.update(map(id, partners))
     return Group(stages, tuple(axes))
@@ -76,7 +76,8 @@ def _partners(axis: SharedAxis, other: Group, between: Sequence[Bond]) -> Iterat
     return (partner for _, partner in sorted(found, key=lambda pair: pair[0]))
 
 
-def _with_halos(stages: Sequence[Stage], numbers: dict[Stage, int], dependences: Dependences) -> SharedAxis | None:
+def with_halos(stages: Sequence[Stage], numbers: dict[Stage, int], dependences: Dependences) -> SharedAxis | None:
+    """The stages tied on the given axes, or None if that would take a halo where memory is updated."""
     ties: SharedAxis = {}
     for stage in reversed(stages):
         before = after = 0

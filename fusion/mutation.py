@@ -38,7 +38,7 @@ def in_place_form(graph: g.Graph) -> g.Graph:
     def copy(node: g.Node, line: g.Line | None = None) -> g.Node:
         return g.Map(node.dtype, node.shape, (node,), "copy", serial=next(serials), line=line or node.line)
 
-    checks = []
+    checks, checked = [], set(graph.checks)
     for node in order:
         args = [new[arg] for arg in node.args]
         if isinstance(node, g.Scatter) and node not in in_inputs:
@@ -53,8 +53,8 @@ def in_place_form(graph: g.Graph) -> g.Graph:
         new[node] = numbered(node, args=tuple(args))
         if isinstance(node, g.Extern):
             checks.append(new[node])
-        elif node in graph.checks and not uniform_value(node):
-            checks.append(copy(new[node]))
+        elif node in checked and not uniform_value(node):
+            checks.append(new[node] if isinstance(node, g.Map | g.Reduce) else copy(new[node]))
 
     outputs: dict[g.Node, g.Output] = {}
     for node, layout in graph.outputs:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from fuse.fusion.cost import accesses, largest_access, objection, outermost_first
+from fuse.fusion.cost import accesses, largest_access, most_tiles, objection, outermost_first
 from fuse.fusion.legality import Bond, Group, alone, bonds, join
 from fuse.fusion.regions import Dependences, Step, links
 from fuse.ir.plan import Refused
@@ -37,12 +37,13 @@ def partition(
     state = _Partition(steps, dependences, target)
     for step in reversed(steps):
         state.join_consumers(step)
-    for unit in state.units():
-        state.join_producers(unit)
+    state.join_all_producers()
     state.join_siblings()
     for unit in reversed(state.units()):
         unit.phase = min((other.phase for other in state.neighbours(unit, dependences.after)), default=1) - 1
     state.join_siblings()
+    state.is_early = False
+    state.join_all_producers()
     refusals = [r for (a, b), r in state.refusals.items() if state.unit[a] is not state.unit[b]]
     return [unit.content for unit in state.run_order()], list(dict.fromkeys(reversed(refusals)))
 
@@ -51,6 +52,7 @@ class _Partition:
     def __init__(self, steps: Sequence[Step], dependences: Dependences, target: Target) -> None:
         self.dependences, self.target = dependences, target
         self.unit: dict[Step, _Unit] = {}
+        self.is_early = True
         self.refusals: dict[tuple[Step, Step], Refused] = {}
         self.weight: dict[Step, int] = {}
         """The largest array that a step or anything before it touches."""
@@ -67,9 +69,13 @@ class _Partition:
         return [other for other in found if other is not unit]
 
     def run_order(self) -> list[_Unit]:
-        """As near to program order as the dependences allow, so that values live no longer than in NumPy."""
+        """As near to program order as the dependences allow, so that values live no longer than in NumPy.
+
+        Checks wait until something needs them, so as not to come between a kernel and its finish.
+        """
+        number = self.dependences.number
         order: dict[_Unit, None] = {}
-        pending = sorted(self.units(), key=lambda unit: -self.dependences.number[unit.steps[-1]])
+        pending = sorted(self.units(), key=lambda u: (not isinstance(u.content, Check), -number[u.steps[-1]]))
         while pending:
             waiting = [other for other in self.neighbours(pending[-1], self.dependences.before) if other not in order]
             if waiting:
@@ -87,12 +93,12 @@ class _Partition:
                 why = reason or "it is needed earlier by another step"
                 self.refusals[step, consumer] = Refused(step.line, consumer.line, why)
 
-    def join_producers(self, unit: _Unit) -> None:
-        producers = self.neighbours(unit, self.dependences.before)
-        if producers:
-            self._join_nearest(unit, producers, max, 1)
-        else:
-            unit.phase = -len(self.unit)
+    def join_all_producers(self) -> None:
+        for unit in self.units():
+            if producers := self.neighbours(unit, self.dependences.before):
+                self._join_nearest(unit, producers, max, 1)
+            else:
+                unit.phase = 0
 
     def _join_nearest(
         self, unit: _Unit, others: list[_Unit], nearest: Callable[[Iterable[int]], int], away: int
@@ -132,11 +138,20 @@ class _Partition:
         centre = units[0].content
         assert isinstance(centre, Group)
         merged = join(centre, others, self.dependences)
-        reason = self._hoists([centre, *(group for group, _ in others)], merged) or objection(merged, self.target)
+        parts = [centre, *(group for group, _ in others)]
+        reason = self._defers(parts, merged) or self._hoists(parts, merged) or objection(merged, self.target)
         if reason is None:
             unit = _Unit(merged, phase)
             self.unit.update(dict.fromkeys(merged.stages, unit))
         return reason
+
+    def _defers(self, parts: list[Group], merged: Group) -> str | None:
+        """Small stages with coarser tiles might no longer join their large producer, so such merges come last."""
+        if self.is_early and largest_access(merged.stages) < max(self.weight[stage] for stage in merged.stages):
+            is_coarser = most_tiles(merged, self.target) < min(most_tiles(part, self.target) for part in parts)
+            if is_coarser or len(merged.axes) < max(len(part.axes) for part in parts):
+                return "it is better computed with the larger array that it comes from"
+        return None
 
     def _hoists(self, parts: list[Group], merged: Group) -> str | None:
         """Refuse to give up a large group's outer axis for the sake of something small that ignores it."""

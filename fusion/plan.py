@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from fuse.fusion.cost import MAX_STAGES
 from fuse.fusion.legality import Group
 from fuse.fusion.partition import partition
 from fuse.fusion.placement import place
 from fuse.fusion.regions import Dependences, Step, reads, writes
-from fuse.ir.index import estimate
+from fuse.ir.index import estimate, product
 from fuse.ir.plan import Kernel, Plan, Refused, TileLoop
 from fuse.ir.program import Buffer, Call, Check
 from fuse.ir.stage import Stage, Stages
@@ -48,45 +49,47 @@ def tile_loops(
                 yield replace(finish, role="finish")
 
 
+def _kernels(steps: Sequence[TileLoop | Call | Check]) -> Iterator[Kernel | Call | Check]:
+    loops: list[TileLoop] = []
+    for step in steps:
+        if isinstance(step, TileLoop) and loops and _finishes(step, loops):
+            loops.append(replace(step, role="finish"))
+        elif isinstance(step, TileLoop) and all(_prepares(loop, step) for loop in loops):
+            loops = [*(replace(loop, role="setup") for loop in loops), step]
+        else:
+            yield from [_kernel(loops)] if loops else []
+            loops = [step] if isinstance(step, TileLoop) else []
+            yield from [] if isinstance(step, TileLoop) else [step]
+    yield from [_kernel(loops)] if loops else []
+
+
 def _points(loop: TileLoop) -> int:
     return max(stage.points for stage in loop.stages)
 
 
-def _kernels(steps: Sequence[TileLoop | Call | Check]) -> Iterator[Kernel | Call | Check]:
-    """A loop of maps that only works on the folded results of the kernel before it is part of its finish;
-    one that only prepares smaller temporaries for the loop after it is part of that one's set-up."""
-    loops: list[TileLoop] = []
-    folded: dict[Buffer, int] = {}
-    for step in steps:
-        if isinstance(step, TileLoop) and loops:
-            main = next(loop for loop in loops if loop.role == "main")
-            is_small = all(s.kind == "map" for s in step.stages) and any(
-                _points(step) <= folded.get(buffer, 0) for buffer in step.reads
-            )
-            if step.role == "finish" or is_small:
-                loops.append(replace(step, role="finish"))
-                folded |= {b: estimate(b.bytes) // b.dtype.itemsize for b in step.writes}
-                continue
-            if main is loops[-1] and all(_prepares(loop, step) for loop in loops):
-                loops = [*(replace(loop, role="setup") for loop in loops), step]
-                folded = _folded(step)
-                continue
-        if loops:
-            yield Kernel(tuple(loops))
-        if isinstance(step, TileLoop):
-            loops, folded = [step], _folded(step)
-        else:
-            loops = []
-            yield step
-    if loops:
-        yield Kernel(tuple(loops))
+def _is_maps(loop: TileLoop) -> bool:
+    return all(stage.kind == "map" for stage in loop.stages)
 
 
-def _folded(loop: TileLoop) -> dict[Buffer, int]:
-    results = (stage.store.buffer for stage in loop.stages if stage.kind == "fold")
-    return {buffer: estimate(buffer.bytes) // buffer.dtype.itemsize for buffer in results}
+def _finishes(loop: TileLoop, kernel: Sequence[TileLoop]) -> bool:
+    """Whether the loop combines the kernel's partials, or only maps what was combined from them."""
+    combined = {buffer for earlier in kernel if earlier.role == "finish" for buffer in earlier.writes}
+    sizes = [estimate(product(buffer.shape)) for buffer in loop.reads if buffer in combined]
+    return loop.role == "finish" or (_is_maps(loop) and _points(loop) <= max(sizes, default=0))
 
 
 def _prepares(loop: TileLoop, main: TileLoop) -> bool:
-    is_internal = all(buffer.home == "temporary" for buffer in loop.writes)
-    return is_internal and all(stage.kind == "map" for stage in loop.stages) and _points(loop) < _points(main)
+    """Whether the loop only computes smaller temporaries, element by element."""
+    return _is_maps(loop) and all(b.home == "temporary" for b in loop.writes) and _points(loop) < _points(main)
+
+
+def _kernel(loops: Sequence[TileLoop]) -> Kernel:
+    """Neighbouring loops of one tile each become one loop."""
+    merged = list(loops[:1])
+    for loop in loops[1:]:
+        last = merged[-1]
+        if last.axes or loop.axes or last.role != loop.role or len(last.nests) > MAX_STAGES:
+            merged.append(loop)
+        else:
+            merged[-1] = replace(last, nests=last.nests + loop.nests, scratch=last.scratch | loop.scratch)
+    return Kernel(tuple(merged))

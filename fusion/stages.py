@@ -57,7 +57,8 @@ class _Translation:
     def __init__(self, graph: g.Graph) -> None:
         self.graph, self.nodes = graph, graph.nodes
         targets = [node.args[0] for node in self.nodes if isinstance(node, g.Scatter)]
-        self.kept = {*targets, *graph.checks, *(output.node for output in graph.outputs)}
+        self.checks = set(graph.checks)
+        self.kept = {*targets, *self.checks, *(output.node for output in graph.outputs)}
         self.inlining = Inlining(self.nodes, self.kept)
         self.reads: dict[g.Node, dict[tuple[_Draft, At], float]] = defaultdict(dict)
         self.drafts: dict[g.Node, _Draft] = {}
@@ -183,7 +184,7 @@ class _Translation:
             return
         if node in self.drafts:
             self._finish(node, self.drafts[node])
-        if node in self.graph.checks:
+        if node in self.checks:
             self.steps.append(Check(self.buffers[node], node.line))
         for draft, at in self.reads[node]:
             stored = node in self.buffers

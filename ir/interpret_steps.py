@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fuse.ir import ops
-from fuse.ir.index import Axis, Index, atoms, compose, positions
+from fuse.ir.index import Index
 from fuse.ir.interpret_graph import CheckError, concrete, fold, index_values, scan
 from fuse.ir.ops import Array
 from fuse.ir.plan import Kernel, Plan, TileLoop
@@ -25,7 +25,9 @@ class Memory(dict[Buffer, Array]):
     def __missing__(self, buffer: Buffer) -> Array:
         if buffer.home == "input":
             return np.asarray(self.inputs[buffer.slot], buffer.dtype)
-        size, *strides = concrete([buffer.bytes, *(step * buffer.dtype.itemsize for step in buffer.strides)], self.symbols)
+        size, *strides = concrete(
+            [buffer.bytes, *(step * buffer.dtype.itemsize for step in buffer.strides)], self.symbols
+        )
         raw = np.full(size, 1 if buffer.dtype == ops.BOOL else 0x5B, np.uint8)
         array = self[buffer] = np.ndarray(concrete(buffer.shape, self.symbols), buffer.dtype, raw, 0, strides)
         if buffer.value is not None:

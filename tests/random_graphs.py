@@ -16,6 +16,7 @@ from fuse.ir.graph import Graph, Output, Write
 from fuse.ir.index import Symbol, clamp, dense_strides, hint, piecewise, positions, product
 from fuse.ir.interpret_graph import concrete
 from fuse.ir.ops import BOOL, INT64
+from fuse.ir.target import named_target
 from fuse.ir.verify import verify_routine
 from fuse.runtime.dispatcher import Dispatcher
 from fuse.runtime.variant import Variant
@@ -24,6 +25,12 @@ from fuse.runtime.variant import Variant
 def cramped(target):
     """A machine whose caches are so small that tiny arrays are tiled, split, packed and threaded."""
     return dataclasses.replace(target, l1_bytes=512, l2_bytes=4096, run_bytes=16, grain=1, cores=2)
+
+
+def runnable_targets():
+    """The host, and each lesser level of x86-64 that it can run."""
+    names = ["native", "x86-64-v3", "x86-64"] if "avx2" in named_target("native").features else ["native"]
+    return [named_target(name) for name in names]
 
 
 def _sorted_rows(x):
@@ -36,7 +43,9 @@ class RandomGraph:
         self.builder, self.inputs, self.arrays = GraphBuilder(), [], []
         self.dtype = np.dtype(r.choice(["f4", "f8", "f8", "i8", "i4", "i2", "u1"]))
         lengths = [r.choice([1, 2, 3, 4, 7, 9, 16, 17, 33, 40, 70]) for _ in range(2)] + [r.choice([2, 3, 5, 12])]
-        symbols = [Symbol(f"s{k}", r.choice([9, 50]), 9) if n > 8 and r.random() < 0.3 else None for k, n in enumerate(lengths)]
+        symbols = [
+            Symbol(f"s{k}", r.choice([9, 50]), 9) if n > 8 and r.random() < 0.3 else None for k, n in enumerate(lengths)
+        ]
         self.symbols = {symbol.name: n for symbol, n in zip(symbols, lengths) if symbol}
         self.lengths = [symbol.expr if symbol else n for symbol, n in zip(symbols, lengths)]
         self.shape = tuple(r.sample(self.lengths, r.choice([1, 2, 2, 2, 3])))
@@ -86,7 +95,11 @@ class RandomGraph:
 
     def _map(self, x):
         b, r = self.builder, self.random
-        if r.random() < 0.5 and all(n in (1, m) for n, m in zip(x.shape, self.shape)) and len(x.shape) == len(self.shape):
+        if (
+            r.random() < 0.5
+            and all(n in (1, m) for n, m in zip(x.shape, self.shape))
+            and len(x.shape) == len(self.shape)
+        ):
             x = b.broadcast(x, self.shape)
         y = self._like(x.shape) if r.random() < 0.8 else self._input(x.shape)
         if r.random() < 0.15:
@@ -111,7 +124,12 @@ class RandomGraph:
         if hint(n) < 4:
             return self._along(x, axis, 1, lambda _: n - 1)
         start = self.random.randrange(3)
-        choices = [(n - 2, lambda i: i + start), (n // 2, lambda i: 2 * i), (n, lambda i: n - 1 - i), (2, lambda i: i + 1)]
+        choices = [
+            (n - 2, lambda i: i + start),
+            (n // 2, lambda i: 2 * i),
+            (n, lambda i: n - 1 - i),
+            (2, lambda i: i + 1),
+        ]
         return self._along(x, axis, *self.random.choice(choices))
 
     def _view(self, x):
@@ -138,7 +156,7 @@ class RandomGraph:
             return x
         b, axis = self.builder, self._axis(x)
         n = x.shape[axis]
-        if isinstance(n, int) and n < 4 or self.random.random() < 0.3 or n not in self.lengths:
+        if (isinstance(n, int) and n < 4) or self.random.random() < 0.3 or n not in self.lengths:
             parts = [b.view(x, *self._along(x, axis, n, lambda i, k=k: clamp(i + k, n))) for k in (-1, 1)]
         else:
             parts = [b.view(x, *self._along(x, axis, n - 2, lambda i, k=k: i + k)) for k in (0, 2)]
@@ -151,13 +169,17 @@ class RandomGraph:
         return self.builder.concat([x, *(self._like(x.shape) for _ in range(count))], self._axis(x))
 
     def _scan(self, x):
-        return self._small(self.builder.scan(self.random.choice(["add", "maximum"]), x, self._axis(x))) if x.shape else x
+        return (
+            self._small(self.builder.scan(self.random.choice(["add", "maximum"]), x, self._axis(x))) if x.shape else x
+        )
 
     def _indices(self, x):
         b, axis = self.builder, self._axis(x)
         shape = self.random.choice([x.shape, tuple(n if k == axis else 1 for k, n in enumerate(x.shape))])
         data = b.map("minimum", [b.cast(self._like(shape), INT64), b.iota(shape, x.shape[axis] - 1)])
-        return [b.broadcast(data, x.shape) if k == axis else b.iota(x.shape, at) for k, at in enumerate(positions(x.shape))]
+        return [
+            b.broadcast(data, x.shape) if k == axis else b.iota(x.shape, at) for k, at in enumerate(positions(x.shape))
+        ]
 
     def _gather(self, x):
         return self.builder.gather(x, self._indices(x)) if x.shape else x
@@ -200,12 +222,17 @@ class RandomGraph:
     def _extern(self, x):
         if not x.shape:
             return x
-        return self.builder.result(self.builder.extern("sort", _sorted_rows, [x]), 0, x.dtype, x.shape, range(len(x.shape)))
+        return self.builder.result(
+            self.builder.extern("sort", _sorted_rows, [x]), 0, x.dtype, x.shape, range(len(x.shape))
+        )
 
     def run(self, runner):
         """What `runner(arrays)` returns, followed by the inputs as it leaves them."""
         arrays = [_same_layout(array) for array in self.arrays]
         return [*runner(arrays), *arrays]
+
+    def interpreted(self, interpret, program):
+        return lambda arrays: interpret(program, arrays, self.symbols)
 
     def natively(self, plan, target):
         sources = tuple(call.Argument(k) for k in range(len(self.inputs)))
@@ -213,7 +240,11 @@ class RandomGraph:
         guards += [call.IsArray(s, node.dtype, node.shape, node.strides) for s, node in zip(sources, self.inputs)]
         results = call.Apply(lambda *arrays: arrays, tuple(call.Computed(k) for k in range(len(plan.outputs))))
         dispatcher = Dispatcher(None)
-        dispatcher.add(Variant(call.Trace(tuple(guards), sources, self.graph, results), generate(plan, target), target), len(sources), ())
+        dispatcher.add(
+            Variant(call.Trace(tuple(guards), sources, self.graph, results), generate(plan, target), target),
+            len(sources),
+            (),
+        )
         return lambda arrays: dispatcher(*arrays)
 
     def as_loops(self, plan, target):

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from benchmarks import harness, machine, report
 from benchmarks.engines import ENGINES
-from benchmarks.problem import Problem
+from benchmarks.options import add_conditions, positive
+from benchmarks.problem import SUITES, WORKLOADS, Problem
 from benchmarks.process import Conditions
-from benchmarks.workloads import SIZES, WORKLOADS
+from benchmarks.workloads import SIZES
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -30,28 +31,23 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME", help="of %(choices)s")
+    add("--suite", choices=SUITES, default="reference", help="further: workloads of other shapes and sizes")
+    add("--workloads", nargs="+", choices=WORKLOADS, metavar="NAME", help="instead of a suite, some of %(choices)s")
     add("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     add("--engines", nargs="+", choices=ENGINES, help="default: all that are installed")
     add("--rounds", type=positive, default=3, metavar="N", help="the best one counts (default: %(default)s)")
-    add("--allocator", choices=["tuned", "default"], default="tuned", help="tuned: malloc keeps freed pages")
-    add("--threads", type=positive, metavar="N", help="default: each engine's own choice")
+    add_conditions(parser)
     add("--json", type=output_file, metavar="FILE", help="also write every round's time, in seconds")
     add("--plot", type=output_file, metavar="FILE.png", help="also draw the speed-ups over the fastest peer")
     options = parser.parse_args(argv)
 
+    options.workloads = options.workloads or list(SUITES[options.suite])
     options.engines = options.engines or [name for name, engine in ENGINES.items() if engine.is_installed()]
     if missing := [name for name in options.engines if not ENGINES[name].is_installed()]:
         parser.error(f"not installed: {', '.join(missing)}")
     if options.plot and not importlib.util.find_spec("matplotlib"):
         parser.error("--plot needs matplotlib")
     return options
-
-
-def positive(text: str) -> int:
-    if (number := int(text)) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return number
 
 
 def output_file(text: str) -> Path:

@@ -1,7 +1,6 @@
 """Runs the engines on each problem: checks their results, then times them in alternating rounds."""
 
 import contextlib
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +9,7 @@ from tqdm import tqdm
 from benchmarks.accuracy import Reference
 from benchmarks.problem import Problem
 from benchmarks.process import Conditions, EngineError, EngineProcess
+from benchmarks.timing import wait_until_idle
 
 
 @dataclass
@@ -43,7 +43,7 @@ def run(problems: Sequence[Problem], engines: Sequence[str], rounds: int, condit
 
 def _compare(problem: Problem, processes: Sequence[EngineProcess], rounds: int) -> dict[str, Result]:
     reference = Reference(*problem.build())
-    _wait_until_idle()
+    wait_until_idle()
     results = {process: Result() for process in processes}
     for process, result in results.items():
         with _recording_failure(result):
@@ -68,12 +68,3 @@ def _recording_failure(result: Result) -> Iterator[None]:
         yield
     except EngineError as error:
         result.status, result.reason = "failed", str(error)
-
-
-def _wait_until_idle(step: float = 0.01, attempts: int = 100) -> None:
-    """Wait for this process's own BLAS threads, which spin for a while after computing a reference."""
-    for _ in range(attempts):
-        before = time.process_time()
-        time.sleep(step)
-        if time.process_time() - before < step / 10:
-            return

@@ -7,9 +7,12 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
 
 TIMEOUT = 600  # seconds; only there to turn a hang into a failure
 
@@ -36,6 +39,7 @@ class Conditions:
 
     allocator: str = "tuned"
     threads: int | None = None
+    cache: str | None = None  # a directory that outlives the process; by default each starts with an empty one
 
     def environment(self, cache: str) -> dict[str, str]:
         env = {name: value for name, value in os.environ.items() if name not in (*BLAS_OVERRIDES, *TUNED_ALLOCATOR)}
@@ -43,7 +47,7 @@ class Conditions:
             env |= TUNED_ALLOCATOR
         if self.threads:
             env |= dict.fromkeys(THREAD_COUNTS, str(self.threads))
-        return env | {name: os.path.join(cache, name.lower()) for name in CACHE_DIRECTORIES}
+        return env | {name: os.path.join(self.cache or cache, name.lower()) for name in CACHE_DIRECTORIES}
 
 
 class EngineProcess:
@@ -98,6 +102,12 @@ class EngineProcess:
             # XLA has no setting for its thread count: it goes by affinity.
             os.sched_setaffinity(self.child.pid, sorted(os.sched_getaffinity(0))[: self.conditions.threads])
         return self.child
+
+
+def in_fresh_process(conditions: Conditions, function: Callable[..., T], *args: Any) -> T:
+    """Call an importable function in a process that has not loaded fuse yet."""
+    with contextlib.closing(EngineProcess("numpy", conditions)) as process:
+        return cast(T, process.ask("apply", function, *args))
 
 
 def _signal(child: subprocess.Popen[bytes], number: signal.Signals) -> None:

@@ -20,10 +20,14 @@ def by_size(results: Results) -> dict[str, Rows]:
 
 
 def to_markdown(results: Results, setup: dict[str, str]) -> str:
-    blocks = ["\n".join(f"- {name}: {text}" for name, text in setup.items())]
+    blocks = [bullets(setup)]
     for size, rows in by_size(results).items():
         blocks += [f"## {size}", _table(rows), _notes(rows)]
     return "\n\n".join(blocks)
+
+
+def bullets(items: dict[str, str]) -> str:
+    return "\n".join(f"- {name}: {text}" for name, text in items.items())
 
 
 def to_json(results: Results, setup: dict[str, str]) -> str:
@@ -46,16 +50,16 @@ def _table(rows: Rows) -> str:
         results = [row[engine] for row in rows.values()]
         times = [result.seconds for result in results if result.seconds]
         # A mean over fewer workloads could not be compared with its neighbours.
-        mean = _figure(statistics.geometric_mean(times) * 1e6) if len(times) == len(rows) else "-"
-        cells = [_figure(result.seconds * 1e6) if result.seconds else result.status for result in results]
+        mean = figure(statistics.geometric_mean(times) * 1e6) if len(times) == len(rows) else "-"
+        cells = [figure(result.seconds * 1e6) if result.seconds else result.status for result in results]
         columns.append([f"{engine} µs", *cells, mean, ""])
     if "fuse" in engines and len(engines) > 1:
         columns.append(["fastest peer", *(fastest_peer(row) or "-" for row in rows.values()), "", ""])
         columns.append(_ratio_column("vs fastest", [speedup(row, fastest_peer(row)) for row in rows.values()]))
         if "numpy" in engines:
             columns.append(_ratio_column("vs numpy", [speedup(row, "numpy") for row in rows.values()]))
-        return _align(columns)
-    return _align([column[:-1] for column in columns])  # without ratios there is no worst one
+        return align(columns)
+    return align([column[:-1] for column in columns])  # without ratios there is no worst one
 
 
 def _ratio_column(title: str, ratios: Sequence[float | None]) -> list[str]:
@@ -67,7 +71,7 @@ def _ratio_column(title: str, ratios: Sequence[float | None]) -> list[str]:
     return [title, *cells, f"{statistics.geometric_mean(known):.2f}x{coverage}", f"{min(known):.2f}x{coverage}"]
 
 
-def _align(columns: Sequence[Sequence[str]]) -> str:
+def align(columns: Sequence[Sequence[str]]) -> str:
     """A Markdown table that also reads well in a terminal: names to the left, figures to the right."""
     padded = []
     for k, column in enumerate(columns):
@@ -81,7 +85,7 @@ def _notes(rows: Rows) -> str:
     medians = []
     for engine in _engines(rows):
         times = [row[engine].first_call for row in rows.values() if row[engine].status == "ok"]
-        medians.append(f"{engine} {_figure(statistics.median(filter(None, times)) * 1e3) if times else '-'}")
+        medians.append(f"{engine} {figure(statistics.median(filter(None, times)) * 1e3) if times else '-'}")
     lines = [f"- Median first call in ms, from empty caches: {', '.join(medians)}"]
     lines += [
         f"- {engine} on {workload}, {result.status}: {textwrap.shorten(result.reason, 300)}"
@@ -92,5 +96,5 @@ def _notes(rows: Rows) -> str:
     return "\n".join(lines)
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"

@@ -32,6 +32,10 @@ class Worker:
         assert self.call, "no problem is prepared"
         return median_seconds(self.call, self.args)
 
+    def apply(self, function: Function, *args: Any) -> Any:
+        """Take a measurement that needs this process's environment."""
+        return function(*args)
+
     def release(self) -> None:
         self.call, self.args = None, []
         gc.collect()

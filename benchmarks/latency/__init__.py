@@ -1,0 +1,1 @@
+"""The waits that fuse adds: import, first calls and recompiles."""

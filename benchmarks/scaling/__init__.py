@@ -1,0 +1,1 @@
+"""The growth of compile time, run time and memory."""

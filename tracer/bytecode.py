@@ -13,7 +13,6 @@ _FORBIDDEN = {
     "STORE_GLOBAL": "assigns to a global",
     "DELETE_GLOBAL": "deletes a global",
     "LOAD_BUILD_CLASS": "defines a class",
-    "LOAD_SUPER_ATTR": "calls super",
     **dict.fromkeys(["MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE"], "matches a structural pattern"),
 }
 
@@ -69,7 +68,7 @@ def _objection(instruction: dis.Instruction, code: CodeType, outer: frozenset[st
         return "is asynchronous"
     if name in ("STORE_DEREF", "DELETE_DEREF") and argument in outer:
         return f"assigns to the nonlocal {argument}"
-    if name in ("LOAD_ATTR", "LOAD_METHOD") and is_introspective(argument):
+    if name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR") and is_introspective(argument):
         return f"reads the attribute {argument}"
     if name == "PUSH_EXC_INFO" and code.co_flags & inspect.CO_GENERATOR:
         return "has a generator that cleans up when it is closed"

@@ -22,6 +22,7 @@ def call(target: Traced, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return attempt(target.function, *args, **kwargs)
     if not isinstance(target, outside.Object):
         refuse(f"calls a {target.kind.__name__}")
+    is_python = isinstance(outside.class_member(target.kind, "__call__"), types.FunctionType | Decorated)
     if isinstance(target, outside.Outside):
         function, kind = target.value, target.kind
         if kind is types.FunctionType and not membrane.is_foreign(function):
@@ -33,9 +34,9 @@ def call(target: Traced, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
             return attempt(inner, *first, *args, **{**keywords, **kwargs})
         if issubclass(kind, Decorated):
             return attempt(target.read(getattr, "__wrapped__"), *args, **kwargs)
-        if target.is_constant and type(outside.class_member(kind, "__call__")) is not types.FunctionType:
+        if target.is_constant and not is_python:
             return _call_constant(function, args, kwargs)
-    if not isinstance(outside.class_member(target.kind, "__call__"), types.FunctionType | Decorated):
+    if not is_python:
         refuse(f"calls {dispatch.name_of(target.value) if isinstance(target, outside.Outside) else 'an object'}")
     return target.member("__call__")(membrane.lift(target), *args, **kwargs)
 

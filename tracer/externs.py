@@ -37,8 +37,17 @@ CONSTANT_ONLY = {
 """Traced only if no array from outside goes into them."""
 
 
+_LESSER_LENGTH = ("linalg.qr", "linalg.svd", "linalg.svdvals")
+"""A result's length is the lesser of two, which no rehearsal would show."""
+
+MAX_FOLDED_SIZE = 1 << 20
+
+
+_METHODS = (np.ndarray.argsort, np.ndarray.argpartition, np.ndarray.searchsorted)
+
+
 def is_pure(function: Any) -> bool:
-    return _is_listed(function, EXTERNS) or _is_listed(function, CONSTANT_ONLY)
+    return function in _METHODS or _is_listed(function, EXTERNS) or _is_listed(function, CONSTANT_ONLY)
 
 
 def _is_listed(function: Any, table: dict[str, str]) -> bool:
@@ -75,10 +84,9 @@ def _template(value: Any, operands: list[Array]) -> Any:
     if isinstance(value, Array | Selection | Number | Measured):
         slot = _Slot(len(operands))
         operands.append(as_array(value))
-        is_array = isinstance(value, Array)
-        slot.convert = (
-            np.asarray if is_array and not value.scalar else operator.itemgetter(()) if is_array else np.ndarray.item
-        )
+        slot.convert = np.ndarray.item
+        if isinstance(value, Array):
+            slot.convert = operator.itemgetter(()) if value.scalar else np.asarray
         return slot
     if isinstance(value, Traced) or (callable(value) and not isinstance(value, type)) or type(value) in (set, slice):
         refuse(f"passes a {numbers.kind_of(value).__name__} to NumPy")
@@ -92,11 +100,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     def run(*values: Any) -> Any:
         args, kwargs = _fill(template, values)
-        return function(*args, **kwargs)
+        return attempt(function, *args, **kwargs)
 
     constants = [constant_value(a) for a in operands]
     if all(value is not None for value in constants):
-        result = attempt(run, *map(_rehearsal_operand, operands, constants))
+        result = run(*map(_rehearsal_operand, operands, constants))
         return _admit_result(result)
     if _is_listed(function, CONSTANT_ONLY):
         refuse(f"calls {name_of(function)} on values that change, and the shape of its result may depend on them")
@@ -106,6 +114,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _admit_result(result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple.__new__(type(result), map(_admit_result, result))
+    if isinstance(result, np.ndarray) and result.size > MAX_FOLDED_SIZE:
+        refuse(f"makes a constant of more than {MAX_FOLDED_SIZE} elements")
     return from_real(result) if isinstance(result, np.ndarray | np.generic) else result
 
 
@@ -142,13 +152,13 @@ class _Expected(NamedTuple):
 
 def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants: list[Any]) -> Any:
     made_up = list(map(_rehearsal_operand, operands, constants))
-    example = attempt(run, *made_up)
+    example = run(*made_up)
     parts = _as_tuple(example)
     if any(
         not isinstance(p, np.ndarray | np.generic) or any(np.may_share_memory(p, m) for m in made_up) for p in parts
     ):
         refuse(f"{name} does not return new arrays")
-    lengths = _following_lengths(run, operands, constants, parts)
+    lengths = None if name in _LESSER_LENGTH else _following_lengths(run, operands, constants, parts)
     if lengths is None:
         lengths = [list(part.shape) for part in parts]
         for a in operands:
@@ -157,7 +167,8 @@ def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants
     expected = [_Expected(as_dtype(part.dtype), order_of(part), found) for part, found in zip(parts, lengths)]
 
     def function(*values: ops.Array) -> tuple[ops.Array, ...]:
-        return tuple(e.conform(part, values) for e, part in zip(expected, _as_tuple(run(*values)), strict=True))
+        with np.errstate(all="ignore"):
+            return tuple(e.conform(part, values) for e, part in zip(expected, _as_tuple(run(*values)), strict=True))
 
     extern = builder().extern(name, function, [a.node for a in operands])
     current().checks[extern] = None
@@ -175,7 +186,7 @@ def _following_lengths(
     places = {n: (k, axis) for k, a in enumerate(operands) for axis, n in enumerate(a.shape) if isinstance(n, Expr)}
     if not places:
         return None
-    shifts = {symbol: 2 * k + 1 for k, symbol in enumerate(current().symbols.values())}
+    shifts = {symbol: 4 + k for k, symbol in enumerate(current().symbols.values())}
 
     def moved(length: Index) -> int:
         return int(evaluate(length, lambda symbol, _: symbol.hint + shifts[symbol]))
@@ -185,5 +196,7 @@ def _following_lengths(
     except (ValueError, IndexError):
         return None
     follows: dict[tuple[int, int], Any] = {(hint(length), moved(length)): place for length, place in places.items()}
-    found = [[n if n == m else follows.get((n, m)) for n, m in zip(p.shape, q.shape)] for p, q in zip(parts, others)]
+    found: Any = [
+        [n if n == m else follows.get((n, m)) for n, m in zip(p.shape, q.shape)] for p, q in zip(parts, others)
+    ]
     return None if any(None in lengths for lengths in found) else found

@@ -36,7 +36,11 @@ def is_contiguous(a: Array, letter: str = "C") -> bool:
 def stride_order(a: Array) -> Order:
     """The axes by falling stride. Those of length 1, whose strides mean nothing, keep their places."""
     steps = {axis: magnitude(a.strides[axis]) for axis in range(a.ndim) if a.shape[axis] != 1}
-    moved = iter(sorted(steps, key=cmp_to_key(lambda i, j: 0 if at_least(steps[j], steps[i]) else -1)))
+
+    def compare(first: int, second: int) -> int:
+        return 0 if at_least(steps[second], steps[first]) else -1
+
+    moved = iter(sorted(steps, key=cmp_to_key(compare)))
     return tuple(next(moved) if axis in steps else axis for axis in range(a.ndim))
 
 

@@ -28,7 +28,7 @@ from fuse.tracer.operands import from_real
 from fuse.tracer.recording import Found, current, refuse
 
 _SINGLETONS = (NoneType, bool, type(...), type(NotImplemented))
-_TEXT = (str, bytes)
+_TEXT: tuple[type, ...] = (str, bytes)
 PLAIN = (*_SINGLETONS, *_TEXT, int, float, complex, range)
 """Immutable types that the traced function handles directly."""
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fuse.ir.call import Binds, Equals, HasType, Source
 from fuse.ir.graph import Node
-from fuse.ir.index import Expr, Index, hint
+from fuse.ir.index import Expr, Index, hint, terms
 from fuse.ir.ops import INT64, DType
 from fuse.tracer import sizes
 from fuse.tracer.recording import attempt, builder, current, refuse
@@ -96,6 +96,9 @@ def compute(function: Callable[..., Any], *args: Any) -> Any:
     if None not in known and (answer := _compute_size(function, known)) is not None:
         return from_size(answer)
     value, source = current().evaluate(function, *map(with_source, args))
+    if type(value) is tuple:
+        current().guard(HasType(source, tuple))
+        return tuple(compute(operator.getitem, Number(value, source), k) for k in range(len(value)))
     if type(value) not in (int, float, complex):
         return pin(Number(value, source))
     result = Number(value, source)
@@ -117,10 +120,18 @@ def _compute_size(function: Callable[..., Any], args: list[Any]) -> Index | None
     divides = function in (operator.floordiv, operator.mod) and sizes.at_least(args[1], 1)
     if function in _POLYNOMIAL or divides:
         size: Index = function(*args)
-        # Sizes are computed in 64 bits, and Python's ints are not.
         if all(abs(hint(part)) < 2**40 for part in (size, *args)) and len(str(size)) < 200:
+            _limit_growth(size)
             return size
     return None
+
+
+def _limit_growth(size: Index) -> None:
+    """Sizes are computed in 64 bits and Python's ints are not, so large products must stay near their hints."""
+    for monomial, coefficient in terms(size):
+        if len(monomial) > 1 or abs(coefficient) > 2**20:
+            for atom in monomial:
+                sizes.at_least(max(abs(hint(atom.expr)), 1) << 20 // len(monomial), sizes.magnitude(atom.expr))
 
 
 def as_size(number: Any) -> Index:

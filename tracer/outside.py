@@ -15,7 +15,7 @@ import numpy as np
 from fuse.ir.call import Held, Source
 from fuse.tracer import membrane, proxy
 from fuse.tracer.decorated import Decorated
-from fuse.tracer.numbers import Number, Traced, pin
+from fuse.tracer.numbers import Number, Traced, kind_of, pin
 from fuse.tracer.recording import attempt, current, refuse
 
 _ABSENT = object()
@@ -34,7 +34,9 @@ _PLAIN_DESCRIPTORS = (
     Decorated,
     type(vars(functools._CacheInfo)["hits"]),
 )
-_PLAIN_LOOKUPS = [kind.__getattribute__ for kind in (object, type, tuple, types.ModuleType, types.SimpleNamespace)]
+_PLAIN_LOOKUPS: list[Any] = [
+    kind.__getattribute__ for kind in (object, type, tuple, types.ModuleType, types.SimpleNamespace)
+]
 _MAPPINGS = (dict, OrderedDict, types.MappingProxyType)
 _COLLECTIONS = (list, set, frozenset, *_MAPPINGS)
 _READING_METHODS = ("keys", "values", "items", "copy", "index", "count")
@@ -50,7 +52,7 @@ class Object(Traced):
     """An instance of any class, whose special methods are traced if they are written in Python."""
 
     def has(self, name: str) -> bool:
-        raise NotImplementedError
+        refuse(f"inspects a {self.kind.__name__}")
 
     def attribute(self, name: str) -> Any:
         refuse(f"reads the attribute {name} of a {self.kind.__name__}")
@@ -89,9 +91,6 @@ class Method(Object):
     def kind(self) -> type:
         return types.BuiltinMethodType
 
-    def has(self, name: str) -> bool:
-        refuse("inspects a method")
-
     def operate(self, name: str, function: Callable[..., Any], others: Sequence[Any]) -> Any:
         return name == "bool" or refuse("inspects a method")
 
@@ -128,6 +127,8 @@ class Outside(Object):
             return membrane.lift(Method(self._collection_method(name)))
         if self.is_constant and (isinstance(value, _VALUES) or _is_library(value)):
             if isinstance(value, np.ufunc) and callable(member := getattr(np.ufunc, name, None)):
+                if all("O" in loop for loop in value.types):
+                    refuse("uses a ufunc that calls Python")
                 return membrane.lift(Method(functools.partial(membrane.lift(member), membrane.lift(self))))
             return membrane.admit_constant(attempt(getattr, value, name))
         if type(class_member(self.kind, name)) is property and self.kind.__getattribute__ in _PLAIN_LOOKUPS:
@@ -163,7 +164,9 @@ class Outside(Object):
 
     def _collection_method(self, name: str) -> Callable[..., Any]:
         if name == "get" and self.kind in _MAPPINGS:
-            return lambda key, default=None, /: self.proxy[key] if key in self.proxy else default
+            return lambda key, default=None, /: (
+                self.proxy[key] if self.ask(operator.contains, _as_key(key)) else default
+            )
         if name not in _READING_METHODS:
             refuse(f"calls {name} on a {self.kind.__name__} from outside")
         return lambda *args: attempt(attempt(getattr, self.contents(), name), *args)
@@ -178,11 +181,9 @@ class Outside(Object):
             if name in ("hash", "eq", "ne", "str", "repr", "format", "bool", "or", "ror"):
                 method = getattr(self.kind, f"__{name}__", None)
                 return membrane.lift(attempt(method or function, self.value, *operands))
-        if isinstance(self.value, tuple) and class_member(self.kind, f"__{name}__") is class_member(
-            tuple, f"__{name}__"
-        ):
-            if name in ("iter", "len", "getitem") and self.kind.__getitem__ is tuple.__getitem__:
-                return attempt(function, tuple(membrane.items_of(self.value, self.source)), *others)
+        is_inherited = class_member(self.kind, f"__{name}__") is class_member(tuple, f"__{name}__")
+        if name in ("iter", "len", "getitem") and is_inherited:
+            return attempt(function, self.read(_tuple_items), *others)
         return super().operate(name, function, others)
 
     def _operate_on_collection(self, name: str, function: Callable[..., Any], others: Sequence[Any]) -> Any:
@@ -201,6 +202,10 @@ class Outside(Object):
         if name == "radd":
             return NotImplemented  # `+=` on a local list then extends it in place, as it must.
         refuse(f"applies __{name}__ to a {self.kind.__name__} from outside")
+
+
+def _tuple_items(value: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(tuple.__iter__(value))
 
 
 def _is_library(value: Any) -> bool:
@@ -256,3 +261,24 @@ class Instance(Object):
             self.fields[name] = value
         else:
             refuse(f"assigns to {self.kind.__name__}.{name}")
+
+
+class Super(Object):
+    """The methods that `instance` inherits from the classes after `start`."""
+
+    def __init__(self, start: type, instance: Any) -> None:
+        self._start, self._instance = start, instance
+
+    @property
+    def kind(self) -> type:
+        return super
+
+    def attribute(self, name: str) -> Any:
+        owner = kind_of(proxy.target_of(self._instance))
+        bases = owner.__mro__[owner.__mro__.index(self._start) + 1 :] if self._start in owner.__mro__ else ()
+        member = next((vars(base)[name] for base in bases if name in vars(base)), None)
+        if member is not object.__init__ and not isinstance(member, types.FunctionType | Decorated):
+            refuse(f"uses super().{name}, which is not a Python method")
+        found = membrane.read(super, self._start, current().held(self._start), owner)
+        method = membrane.admit(*membrane.read(getattr, *found, name))
+        return membrane.lift(Method(functools.partial(method, self._instance)))

@@ -62,7 +62,7 @@ def attribute(target: Traced, name: str) -> Any:
     if isinstance(target, Number) and name in ("real", "imag"):
         return membrane.lift(compute(getattr, target, name))
     if isinstance(target, Number) and callable(member):
-        return membrane.lift(outside.Method(lambda: membrane.lift(compute(member, target))))
+        return membrane.lift(outside.Method(lambda: membrane.lift(compute(operator.methodcaller(name), target))))
     member = member and getattr(np.ndarray, name, None)
     if not isinstance(target, Array | Selection) or not calls.is_traced(member):
         refuse(f"uses {target.kind.__name__}.{name}")

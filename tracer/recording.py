@@ -33,6 +33,13 @@ class UserGlobals(dict[str, Any]):
     """The globals of a traced function. A frame that has them is the user's."""
 
 
+def user_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not isinstance(frame.f_globals, UserGlobals):
+        frame = frame.f_back
+    return frame
+
+
 class Found(NamedTuple):
     """An object from outside, where it was first found, and what stands for it in the traced function."""
 
@@ -62,9 +69,7 @@ class Recording:
         self._slots: dict[Source, int] = {}
 
     def locate(self) -> Line:
-        frame: FrameType | None = sys._getframe(1)
-        while frame and not isinstance(frame.f_globals, UserGlobals):
-            frame = frame.f_back
+        frame = user_frame()
         return Line(frame.f_code.co_filename, frame.f_lineno) if frame else self._line
 
     def check_limits(self) -> None:
@@ -79,8 +84,8 @@ class Recording:
         self.guards.setdefault(guard, guard)
 
     def held(self, value: Any) -> Source:
-        key = (type(value), value) if type(value) in (int, str) else id(value)
-        return self._intern(key, Held(value), repr(value) if type(value) is float else key)
+        key: Any = (type(value), value) if type(value) in (int, str) else id(value)
+        return self._intern(key, Held(value), repr(value) if type(value) in (float, tuple) else key)
 
     def size(self, size: Any) -> Source:
         return self._intern((Size, size), Size(size), size)

@@ -12,18 +12,17 @@ import numpy as np
 from fuse.tracer import calls, membrane, outside, proxy
 from fuse.tracer.bytecode import is_introspective
 from fuse.tracer.numbers import Number, Traced, compute, is_number, kind_of
-from fuse.tracer.recording import MAX_NODES, attempt, refuse
+from fuse.tracer.recording import MAX_NODES, attempt, refuse, user_frame
 
+_OPERATORS = (
+    "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift iadd isub imul itruediv "
+    "lt le gt ge eq ne neg pos abs invert not_ index getitem itemgetter"
+)
 _AGNOSTIC: list[Any] = [
     *(abs, all, any, bool, dict, divmod, enumerate, filter, format, frozenset, iter, list, map, max, min, pow, repr),
     *(reversed, round, set, slice, sorted, str, tuple, zip, functools.reduce, functools.partial),
     *(getattr(itertools, name) for name in dir(itertools) if not name.startswith("_")),
-    *(
-        getattr(operator, f"__{prefix}{name}__")
-        for name in "add sub mul truediv floordiv mod pow matmul and or xor".split()
-        for prefix in ("", "i")
-    ),  # noqa: SIM905
-    *(getattr(operator, name) for name in "lt le gt ge eq ne neg pos abs invert not_ index getitem itemgetter".split()),  # noqa: SIM905
+    *(getattr(operator, name) for name in _OPERATORS.split()),
 ]
 """These reach their arguments only through special methods, so they run as they are, on proxies."""
 
@@ -89,6 +88,19 @@ def _initialise(instance: Any, name: str, value: Any, /) -> None:
     if not isinstance(target, outside.Instance):
         refuse(f"assigns to the attribute {name} of an object from outside")
     target.assign(name, value, directly=True)
+
+
+@_shadow(super)
+def _super(*args: Any) -> Any:
+    frame = user_frame()
+    if not args and frame and frame.f_code.co_argcount and "__class__" in frame.f_code.co_freevars:
+        args = frame.f_locals["__class__"], frame.f_locals.get(frame.f_code.co_varnames[0])
+    if len(args) != 2 or not isinstance(start := membrane.lower(args[0]), type):
+        refuse("calls super outside a method")
+    return membrane.lift(outside.Super(start, args[1]))
+
+
+SHADOWS[object.__init__] = lambda instance, /: None
 
 
 @_shadow(len)

@@ -46,7 +46,7 @@ def length(size: Index) -> Index:
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
-    result = list(max(shapes, key=len))
+    result: list[Index] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:

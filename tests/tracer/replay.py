@@ -95,6 +95,9 @@ class Replayed(Decorated):
         functools.update_wrapper(self, function, updated=())
         self.strict, self.history, self.variants = strict, History(), []
 
+    def stats(self):
+        return types.SimpleNamespace(traces=len(self.variants))
+
     def __get__(self, instance, owner=None):
         return self if instance is None else types.MethodType(self, instance)
 

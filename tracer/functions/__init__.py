@@ -1,31 +1,8 @@
 """NumPy's functions by family, each a short composition over the graph's few kinds of node."""
 
-from fuse.tracer.functions import (
-    creation,
-    elementwise,
-    indexing,
-    joins,
-    operators,
-    products,
-    rearranging,
-    reductions,
-    signals,
-    statistics,
-    ufuncs,
-    views,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "creation",
-    "elementwise",
-    "indexing",
-    "joins",
-    "operators",
-    "products",
-    "rearranging",
-    "reductions",
-    "signals",
-    "statistics",
-    "ufuncs",
-    "views",
-]
+# Importing a family enters its functions in the dispatch table.
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

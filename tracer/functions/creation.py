@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuse.ir import ops
-from fuse.ir.index import Index, ceil_div, positions
+from fuse.ir.index import Index, ceil_div, hint, positions
 from fuse.ir.ops import INT64, DType
 from fuse.tracer import numbers, sizes
 from fuse.tracer.array import Array, computed, fresh, require
@@ -81,8 +81,8 @@ for _value, _plain, _like in [(0, np.zeros, np.zeros_like), (1, np.ones, np.ones
 
 
 @implements(method="astype")
-def astype(a: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True) -> Array:
-    a, dtype = as_array(a), as_dtype(dtype)
+def astype(value: Any, /, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True) -> Array:
+    a, dtype = as_array(value), as_dtype(dtype)
     if not attempt(np.can_cast, a.dtype, dtype, casting):
         refuse(f"cannot cast {a.dtype} to {dtype} by the rule {casting}")
     if not as_flag(copy) and dtype == a.dtype and (order == "K" or (order in ("C", "F") and is_contiguous(a, order))):
@@ -156,7 +156,7 @@ def arange(first: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) ->
     dtype = natural if dtype is None else as_dtype(dtype)
     if natural == INT64:
         start, stop, step = as_index(start), as_index(stop), numbers.pin(step)
-        if step == 0 or max(abs(sizes.hint(end)) for end in (start, stop)) >= 2**53:
+        if step == 0 or max(abs(hint(end)) for end in (start, stop)) >= 2**53:
             refuse("makes a range with no step, or of huge numbers")
         count = sizes.length(ceil_div(stop - start if step > 0 else start - stop, abs(step)))
         if dtype == INT64:

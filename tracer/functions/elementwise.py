@@ -7,15 +7,15 @@ import numpy as np
 
 from fuse.ir.ops import BOOL, DType
 from fuse.tracer import numbers
-from fuse.tracer.array import Array, Selection, computed, fresh
+from fuse.tracer.array import Array, Selection, computed, fresh, require
 from fuse.tracer.dispatch import call, implements
 from fuse.tracer.functions.creation import astype
 from fuse.tracer.functions.ufuncs import cast, on_selections, primitive
 from fuse.tracer.functions.views import imag, real
-from fuse.tracer.layout import elementwise_order
+from fuse.tracer.layout import elementwise_order, miniature, order_of
 from fuse.tracer.numbers import kind_of
-from fuse.tracer.operands import MISSING, as_array, as_flag, as_int, as_items, common_dtype, convert, is_weak, operand
-from fuse.tracer.recording import builder, refuse
+from fuse.tracer.operands import MISSING, as_array, as_flag, as_int, as_items, common_dtype, convert, operand
+from fuse.tracer.recording import attempt, builder, refuse
 from fuse.tracer.sizes import broadcast_shapes
 
 
@@ -39,6 +39,8 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     if not masks or len(masks) != len(choices) - 1 or any(mask.dtype != BOOL for mask in masks):
         refuse("calls select with conditions that are not boolean, or do not match the choices")
     dtype = common_dtype(choices)
+    if dtype.kind == "u" and int in map(kind_of, choices[:-1]):
+        refuse("calls select with Python ints among unsigned choices")
     result = fresh(convert(choices[-1], dtype))
     for mask, choice in reversed(list(zip(masks, choices))):
         result = where(mask, fresh(convert(choice, dtype)), result)
@@ -64,7 +66,13 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = MISSING, ma
     if dtype.kind == "c":
         refuse("clips complex numbers")
     x, least, most = (fresh(convert(value, dtype)) for value in operands)
-    node = call(np.minimum, call(np.maximum, x, least), most).node
+    if dtype.char in "fd" and not (least.shape or most.shape):
+        # Between scalar bounds NumPy keeps the sign of a zero.
+        require(~(call(np.isnan, least) | call(np.isnan, most)), "clips to NaN")
+        raised = where(x < least, least, x)
+        node = where(raised > most, most, raised).node
+    else:
+        node = call(np.minimum, call(np.maximum, x, least), most).node
     return computed(node, elementwise_order([v for v in operands if isinstance(v, Array)], len(node.shape)))
 
 
@@ -76,15 +84,22 @@ def _by_parts(a: Array, function: Any) -> Array:
 @implements(np.round, np.around, method="round")
 def round_(a: Any, decimals: Any = 0) -> Any:
     a, places = as_array(a), as_int(decimals)
-    if a.dtype.kind in "biu" or abs(places) > 22:
-        refuse("rounds integers, or to very many places")
-    if a.dtype.kind == "c":
-        return _unwrapped(astype(_by_parts(a, lambda part: round_(part, places)), a.dtype, "K"))
-    if places == 0:
-        return call(np.rint, a)
+    small = miniature(a)[()] if a.scalar else miniature(a)
+    example = attempt(np.round, small, places)
+    if example is small:
+        return a
+    if a.dtype == BOOL or abs(places) > 22:
+        refuse("rounds booleans, or to very many places")
     scale = 10.0 ** abs(places)
-    rounded = call(np.rint, a * scale) / scale if places > 0 else call(np.rint, a / scale) * scale
-    return computed(rounded.node, call(np.empty_like, a, order="A").buffer.order)
+    if a.dtype.kind == "c":
+        rounded = _by_parts(a, lambda part: round_(part, places))
+    elif places < 0:
+        rounded = cast(call(np.rint, a / scale) * scale, a.dtype)
+    elif a.dtype.kind == "f":
+        rounded = call(np.rint, a * scale) / scale if places else call(np.rint, a)
+    else:
+        rounded = a
+    return fresh(rounded.node, order_of(example), isinstance(example, np.generic))
 
 
 implements(np.fix)(lambda x: call(np.trunc, x))
@@ -118,10 +133,10 @@ def inexact(dtype: DType) -> DType:
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
     x, y = operand(a), operand(b)
-    if is_weak(y):
-        y = call(float, y) if kind_of(y) in (int, bool) else y
-    else:
+    if isinstance(y, Array):
         y = cast(y, inexact(y.dtype))
+    elif kind_of(y) in (int, bool):
+        y = call(float, y)
     tolerance = call(operator.add, operand(atol), call(operator.mul, operand(rtol), call(abs, y)))
     is_near = call(np.less_equal, call(abs, call(operator.sub, x, y)), tolerance) & call(np.isfinite, y)
     result = is_near | call(np.equal, x, y)

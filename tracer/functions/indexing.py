@@ -12,39 +12,35 @@ from fuse.ir.ops import BOOL, INT64
 from fuse.tracer import numbers, sizes
 from fuse.tracer.array import Array, Origin, Selection, computed, fresh, require
 from fuse.tracer.dispatch import call, implements
-from fuse.tracer.functions.ufuncs import cast, is_op, select
-from fuse.tracer.functions.views import ravel
+from fuse.tracer.functions.ufuncs import cast, select
 from fuse.tracer.known import constant_value, known_number
 from fuse.tracer.layout import miniature, order_of, stride_order
 from fuse.tracer.operands import (
     as_array,
-    as_axis,
     as_index,
     as_int,
     assigned,
     broadcast_into,
-    common_dtype,
     convert,
     from_real,
     is_weak,
     operand,
-    replaced,
 )
 from fuse.tracer.recording import attempt, builder, refuse
 
 ALL = slice(None)
 
 
-def _parse(a: Array, key: Any) -> list[Any]:
-    """The items of a subscript, as None, slices, Ellipsis, integers and arrays; there is always an Ellipsis."""
+def parse(a: Array, key: Any) -> list[Any]:
+    """The items of a subscript, as None, slices, Ellipsis, integers and arrays."""
     items: list[Any] = []
     for item in key if isinstance(key, tuple) else (key,):
         if item is None or item is ... or type(item) is slice:
             items.append(item)
         elif type(item) is bool:
-            items += [from_real(np.array(item))]
+            items.append(from_real(np.array(item)))
         elif isinstance(item, Array | list | tuple | range | Selection):
-            items += _parse_array(item)
+            items.append(_parse_array(item))
         else:
             items.append(as_index(item))
     if sum(item is ... for item in items) > 1 or sum(map(_axes_used, items)) > a.ndim:
@@ -52,15 +48,15 @@ def _parse(a: Array, key: Any) -> list[Any]:
     return items
 
 
-def _parse_array(item: Any) -> list[Any]:
+def _parse_array(item: Any) -> Array | Index:
     index = as_array(item)
     if 0 in index.shape and not isinstance(item, Array):
         index = cast(index, INT64)
     if index.dtype.kind not in "biu":
         refuse(f"indexes with an array of {index.dtype}")
     if index.scalar and index.dtype != BOOL and (number := known_number(index)) is not None:
-        return [numbers.as_size(number)]
-    return [index]
+        return numbers.as_size(number)
+    return index
 
 
 def _axes_used(item: Any) -> int:
@@ -125,7 +121,7 @@ def _basic(a: Array, items: Sequence[Any]) -> Array:
     return a.view(tuple(shape), index, tuple(strides), Origin(operator.getitem, a, ((*key, ...),)))
 
 
-def in_range(index: Array, length: Index) -> Node:
+def _in_range(index: Array, length: Index) -> Node:
     """The int64 positions that an index array means, with a check of its bounds where they are not known."""
     node = convert(index, INT64)
     if 0 in node.shape:
@@ -146,7 +142,7 @@ def in_range(index: Array, length: Index) -> Node:
     return safe.node
 
 
-class _Picked(NamedTuple):
+class Picked(NamedTuple):
     """The elements that a subscript with index arrays picks from a view."""
 
     view: Array
@@ -172,12 +168,12 @@ def _without_masks(a: Array, items: Sequence[Any]) -> tuple[Array, list[Any]]:
     return _basic(a, shaping), plain
 
 
-def _pick(a: Array, items: Sequence[Any]) -> _Picked:
+def pick(a: Array, items: Sequence[Any]) -> Picked:
     advanced = [k for k, item in enumerate(items) if not (item is None or item is ... or type(item) is slice)]
     is_adjacent = advanced[-1] - advanced[0] < len(advanced)
     a, items = _without_masks(a, items)
     view = _basic(a, [item if type(item) is slice else ALL for item in items])
-    arrays = {k: in_range(as_array(item), view.shape[k]) for k, item in enumerate(items) if type(item) is not slice}
+    arrays = {k: _in_range(as_array(item), view.shape[k]) for k, item in enumerate(items) if type(item) is not slice}
     common = sizes.broadcast_shapes([node.shape for node in arrays.values()])
     kept = [k for k in range(view.ndim) if k not in arrays]
     first = min(arrays) if is_adjacent else 0
@@ -186,7 +182,7 @@ def _pick(a: Array, items: Sequence[Any]) -> _Picked:
     end = first + len(common)
     indices = {k: builder().view(node, shape, at[end - len(node.shape) : end]) for k, node in arrays.items()}
     indices.update((k, builder().iota(shape, position)) for k, position in zip(kept, at[:first] + at[end:]))
-    return _Picked(view, shape, [indices[k] for k in range(view.ndim)])
+    return Picked(view, shape, [indices[k] for k in range(view.ndim)])
 
 
 def _masked(a: Array, items: Sequence[Any]) -> tuple[Array, Node, range] | None:
@@ -217,7 +213,7 @@ def getitem(a: Any, key: Any) -> Any:
     if not isinstance(a, Array):
         refuse(f"indexes a {'selection by a boolean mask' if isinstance(a, Selection) else 'number'}")
     a = fresh(a.node) if a.scalar else a
-    items = _parse(a, key)
+    items = parse(a, key)
     has_ellipsis = any(item is ... for item in items)
     arrays = [item for item in items if isinstance(item, Array)]
     if not arrays:
@@ -225,7 +221,7 @@ def getitem(a: Any, key: Any) -> Any:
         return view if view.shape or has_ellipsis else computed(view.node)
     if masked := _masked(a, items):
         return Selection(fresh(masked[0].node), masked[1], masked[2])
-    view, shape, indices = _pick(a, items)
+    view, shape, indices = pick(a, items)
     node = builder().gather(view.node, indices)
     if not shape and not has_ellipsis:
         return computed(node)
@@ -253,7 +249,7 @@ def _at_computed_position(a: Array, items: Sequence[Any], node: Node) -> Array:
     return copy
 
 
-def _fitted(value: Any, a: Array, shape: Shape) -> Node:
+def fitted(value: Any, a: Array, shape: Shape) -> Node:
     """A value as assignment converts and stretches it."""
     if is_weak(value := operand(value) if not isinstance(value, list | tuple) else value):
         return builder().broadcast(convert(value, a.dtype), shape)
@@ -265,17 +261,17 @@ def _fitted(value: Any, a: Array, shape: Shape) -> Node:
     return broadcast_into(node, shape)
 
 
-def assign(target: Array, value: Any) -> None:
+def _assign(target: Array, value: Any) -> None:
     target.check_writeable()
     place = (target.buffer, target.region, target.lens, target.dtype)
     # `a[k] += b` ends by storing a view into itself.
     if not isinstance(value, Array) or place != (value.buffer, value.region, value.lens, value.dtype):
-        target.store(_fitted(value, target, target.shape))
+        target.store(fitted(value, target, target.shape))
     else:
         target.buffer.version += 1
 
 
-def _scatter(picked: _Picked, value: Node, combiner: str | None = None) -> None:
+def scatter(picked: Picked, value: Node, combiner: str | None = None) -> None:
     view, shape, indices = picked
     view.check_writeable()
     if view.lens:
@@ -295,109 +291,16 @@ def _scatter(picked: _Picked, value: Node, combiner: str | None = None) -> None:
 def setitem(a: Any, key: Any, value: Any) -> None:
     if not isinstance(a, Array) or a.scalar:
         refuse("assigns into something other than an array")
-    items = _parse(a, key)
+    items = parse(a, key)
     if not any(isinstance(item, Array) for item in items):
-        assign(_basic(a, _expanded(a, items)), value)
+        _assign(_basic(a, _expanded(a, items)), value)
     elif masked := _masked(a, items):
         view, mask, axes = masked
         if isinstance(value, Selection) and value.matches(Selection(view, mask, axes)):
             node = convert(value.values, a.dtype)
         else:
-            node = _fitted(value, a, view.shape[axes.stop :])
+            node = fitted(value, a, view.shape[axes.stop :])
         view.store(select(mask, node, view))
     else:
-        picked = _pick(a, items)
-        _scatter(picked, _fitted(value, a, picked.shape))
-
-
-@implements(np.ufunc.at)
-def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
-    value = as_array(b)
-    if not isinstance(a, Array) or ufunc not in (np.add, np.subtract, np.multiply, np.maximum, np.minimum):
-        refuse(f"calls {ufunc.__name__}.at")
-    # With a wider operand, each step is computed in the wider type and then rounded.
-    is_exact = a.dtype.kind in "iu" and value.dtype.kind in "biu" and ufunc not in (np.maximum, np.minimum)
-    loop = common_dtype([a, value])
-    if (loop != a.dtype and not (is_exact and loop.kind != "f")) or (ufunc is np.subtract and a.dtype == BOOL):
-        if not (is_weak(b) and a.dtype == np.float32 and type(b) in (int, float) and np.float32(b).item() == b):
-            refuse(f"calls {ufunc.__name__}.at with an operand of a wider type")
-    items = _parse(a, indices)
-    if not any(isinstance(item, Array) for item in items):
-        refuse(f"calls {ufunc.__name__}.at without an index array")
-    picked, value = _pick(a, items), cast(value, a.dtype)
-    assert is_op(ufunc)
-    if ufunc is np.subtract:
-        ufunc, value = np.add, -value
-    _scatter(picked, broadcast_into(value.node, picked.shape), ufunc.__name__)
-
-
-@implements(np.bincount)
-def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
-    """Traced for a `minlength` that holds every value; a call with a larger value runs in NumPy."""
-    bins, length = as_array(x), sizes.length(as_index(minlength))
-    if bins.ndim != 1 or not np.can_cast(bins.dtype, np.intp) or length == 0 or 0 in bins.shape:
-        refuse("the size of bincount's result depends on data")
-    bins = cast(bins, INT64)
-    amounts = as_array(1) if weights is None else cast(as_array(weights), np.dtype(float))
-    if weights is not None and not sizes.same_shape(amounts.shape, bins.shape):
-        refuse("bincount's weights do not match its values")
-    require(bins >= 0, "bincount has a negative value")
-    counts = fresh(builder().full((length,), 0, amounts.dtype))
-    at(np.add, counts, bins, amounts)
-    return counts
-
-
-@implements(np.take, method="take")
-def take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Array:
-    a, index = ravel(a) if axis is None else as_array(a), as_array(indices)
-    axis = as_axis(axis or 0, a.ndim)
-    if index.dtype.kind not in "iu" or mode not in ("raise", "wrap", "clip") or a.shape[axis] == 0:
-        refuse("takes with unusual indices")
-    index, length = cast(index, INT64), a.shape[axis]
-    if mode != "raise":
-        index = index % length if mode == "wrap" else call(np.clip, index, 0, length - 1)
-    return computed(a[(ALL,) * axis + (index,)].node)
-
-
-def _along_axis(a: Array, indices: Any, axis: Any) -> tuple[Array, ...]:
-    index, axis = as_array(indices), as_axis(axis, a.ndim)
-    if index.ndim != a.ndim or index.dtype.kind not in "iu":
-        refuse("the indices along an axis do not match the array")
-    shapes = [replaced((1,) * a.ndim, k, length) for k, length in enumerate(a.shape)]
-    return replaced([fresh(builder().iota(shape, positions(shape)[k])) for k, shape in enumerate(shapes)], axis, index)
-
-
-@implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
-    a = ravel(arr) if axis is None else as_array(arr)
-    return a[_along_axis(a, indices, axis or 0)]
-
-
-@implements(np.put_along_axis)
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
-    setitem(arr, _along_axis(as_array(arr), indices, axis), values)
-
-
-@implements(method="fill")
-def fill(a: Any, value: Any) -> None:
-    if not is_weak(value) and as_array(value).shape:
-        refuse("fills an array with a sequence")
-    setitem(a, ..., value)
-
-
-@implements(np.copyto)
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    if not isinstance(dst, Array):
-        refuse("copies into something other than an array")
-    value, mask = operand(src), as_array(where)
-    example = miniature(value).ravel()[:0] if isinstance(value, Array) else numbers.kind_of(value)()
-    attempt(np.copyto, np.empty(0, dst.dtype), example, casting, np.empty(0, mask.dtype))
-    dst.store(select(mask.node, _fitted(value, dst, dst.shape), dst))
-
-
-@implements(np.fill_diagonal)
-def fill_diagonal(a: Any, val: Any) -> None:
-    if not isinstance(a, Array) or a.ndim != 2:
-        refuse("fills the diagonal of something other than a matrix")
-    steps = call(np.arange, a.shape[sizes.at_least(*a.shape)])
-    a[steps, steps] = val if is_weak(val) else ravel(val)
+        picked = pick(a, items)
+        scatter(picked, fitted(value, a, picked.shape))

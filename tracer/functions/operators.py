@@ -99,8 +99,9 @@ def _math(function: Callable[..., Any], *args: Any) -> Any:
         isinstance(a, Array) and a.dtype.kind != "f" for a in args
     ):
         refuse(f"calls math.{function.__name__} on an array")
-    args = tuple(_to_python(None, arg) if isinstance(arg, Array) else arg for arg in args)
-    if all(map(is_number, args)) and (function is not math.trunc or all(kind_of(arg) is not bool for arg in args)):
+    kind = float if function.__name__ in _MATH_UFUNCS else None
+    args = tuple(_to_python(kind, arg) if isinstance(arg, Array) else arg for arg in args)
+    if all(map(is_number, args)):
         return compute(function, *args)
     if function.__name__ not in _MATH_UFUNCS or not all(map(is_weak, args)):
         refuse(f"calls math.{function.__name__} on something other than known numbers")
@@ -112,9 +113,9 @@ def _to_python(kind: Any, value: Any) -> Any:
     if isinstance(value, Array):
         if value.shape and kind is not bool:
             refuse("converts an array with axes to a number")
-        if value.dtype.kind != "c" and (kind is float or (kind is None and value.dtype.kind == "f")):
-            if known_number(value) is None:
-                return Measured(cast(value[()], FLOAT64))
+        is_float = kind is float or (kind is None and value.dtype.kind == "f")
+        if is_float and (value.dtype.kind == "c" or known_number(value) is None):
+            return Measured(cast(value[()], FLOAT64))
         if kind is operator.index and value.dtype.kind == "b":
             refuse("uses a NumPy bool as an index")
         value = as_number(value)

@@ -79,8 +79,8 @@ def matmul(x1: Any, x2: Any, /) -> Any:
     return _generalised(np.matmul, a, b, "ik"[-a.ndim :], "kj"[: b.ndim])
 
 
-def _conjugated(x: Any) -> Array:
-    return call(np.conjugate, x) if as_array(x).dtype.kind == "c" else as_array(x)  # type: ignore[no-any-return]
+def _conjugated(x: Any) -> Any:
+    return call(np.conjugate, x) if as_array(x).dtype.kind == "c" else as_array(x)
 
 
 @implements(np.vecdot, np.linalg.vecdot)
@@ -132,23 +132,22 @@ def _subscripts(text: str, ndim: int) -> list[Hashable]:
 
 
 @implements(np.einsum)
-def einsum(subscripts: Any, /, *operands: Any, optimize: Any = False) -> Array:
+def einsum(subscripts: Any, /, *operands: Any, optimize: Any = False) -> Any:
     if type(subscripts) is not str:
         refuse("calls einsum with lists of labels")
     arrays = [as_ndarray(operand) for operand in operands]
-    small = [miniature(a) for a in arrays]
-    example = attempt(np.einsum, subscripts, *small, optimize=optimize)
+    example = attempt(np.einsum, subscripts, *map(miniature, arrays), optimize=optimize)
     terms, arrow, output = subscripts.replace(" ", "").partition("->")
     labels = [_subscripts(term, a.ndim) for term, a in zip(terms.split(","), arrays)]
     if not arrow:
         output = "..." + "".join(sorted(letter for letter in string.ascii_letters if terms.count(letter) == 1))
     result = contraction(arrays, labels, _subscripts(output, example.ndim), example)
-    if isinstance(example, np.ndarray) and any(np.may_share_memory(example, a) for a in small):
+    if len(arrays) == 1 and result.ndim == len(set(labels[0])):
         refuse("takes a view with einsum")
     if optimize is not False and len(arrays) > 1:
         # The optimiser's path, and so its result's layout and type, depend on sizes.
         if not example.flags.c_contiguous or len(arrays) > 2 or len({a.dtype for a in arrays}) > 1:
-            return externs.call(np.einsum, subscripts, *arrays, optimize=optimize)  # type: ignore[no-any-return]
+            return externs.call(np.einsum, subscripts, *arrays, optimize=optimize)
         result.scalar = isinstance(example, np.generic)
         result.writeable = not result.scalar
     return result

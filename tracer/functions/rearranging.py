@@ -1,5 +1,6 @@
 """Copies whose elements come from computed positions: rolls, repeats and pads."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from fuse.tracer.functions.views import ravel, reshaped
 from fuse.tracer.layout import named_order
 from fuse.tracer.operands import (
     as_array,
+    as_axes,
     as_axis,
     as_index,
     as_items,
@@ -58,6 +60,16 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     for k in range(count):
         node = _rolled(node, as_axis(axes[k % len(axes)], a.ndim), as_index(shifts[k % len(shifts)]))
     return fresh(node, named_order("K", a.ndim, a))
+
+
+def _centred(sign: int, x: Any, axes: Any = None) -> Array:
+    a = as_array(x)
+    axes = as_axes(axes, a.ndim)
+    return roll(a, [sign * (a.shape[axis] // 2) for axis in axes], axes)
+
+
+implements(np.fft.fftshift)(functools.partial(_centred, 1))
+implements(np.fft.ifftshift)(functools.partial(_centred, -1))
 
 
 @implements(np.repeat, method="repeat")

@@ -8,7 +8,7 @@ import numpy as np
 from fuse.ir import ops
 from fuse.ir.graph import Node
 from fuse.ir.index import Shape
-from fuse.ir.ops import BOOL, OPS
+from fuse.ir.ops import BOOL, OPS, DType
 from fuse.tracer import externs
 from fuse.tracer.array import Array, Selection, computed, fresh, require
 from fuse.tracer.dispatch import IMPLEMENTATIONS, call, implements
@@ -47,18 +47,17 @@ def unselected(a: Any, axis: Any, keepdims: Any, where: Any) -> tuple[Array, Any
     if not isinstance(a, Selection):
         return as_array(a), axis, where
     ndim = a.values.ndim - len(a.masked_axes) + 1
-    if (
-        where is not True
-        or keepdims is not False
-        or (axis is not None and as_axes(axis, ndim) != (a.masked_axes.start,))
-    ):
+    is_supported = axis is None or (ndim <= 2 and as_axes(axis, ndim) == (a.masked_axes.start,))
+    if where is not True or keepdims is not False or not is_supported:
         refuse("the size of an array depends on a boolean mask")
     return a.values, None if axis is None else tuple(a.masked_axes), fresh(a.mask)
 
 
-def _combiner(ufunc: np.ufunc) -> str | None:
+def _combiner(ufunc: np.ufunc, dtype: DType) -> str | None:
     """The op by which the ufunc's results may be folded in any order."""
     ufunc = LOGICAL.get(ufunc, ufunc)
+    if dtype.kind in "biu" and ufunc in (np.fmax, np.fmin):
+        return "maximum" if ufunc is np.fmax else "minimum"
     return ufunc.__name__ if is_op(ufunc) and OPS[ufunc.__name__].identity else None
 
 
@@ -76,7 +75,7 @@ def reduce(
     a, axis, where = unselected(array, axis, keepdims, where)
     if isinstance(axis, list | Array) and as_array(axis).shape:
         refuse("gives a reduction its axes in something other than a tuple")
-    axes, combiner = as_axes(axis, a.ndim), _combiner(ufunc)
+    axes, combiner = as_axes(axis, a.ndim), _combiner(ufunc, as_dtype(dtype or a.dtype))
     options: dict[str, Any] = {"axis": axes, "dtype": dtype and as_dtype(dtype), "keepdims": as_flag(keepdims)}
     if isinstance(array, Selection) and ufunc.identity is None and initial is MISSING:
         require(reduce(np.logical_or, where, None), "reduces an empty selection")
@@ -149,7 +148,10 @@ for _name in ("argmax", "argmin"):
 @implements(np.ufunc.accumulate)
 def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
     a, dtype = as_array(array), dtype and as_dtype(dtype)
-    axis, combiner = as_axis(axis, a.ndim), ufunc.__name__ if ufunc in _SEQUENTIAL else _combiner(ufunc)
+    axis, combiner = (
+        as_axis(axis, a.ndim),
+        ufunc.__name__ if ufunc in _SEQUENTIAL else _combiner(ufunc, dtype or a.dtype),
+    )
     if combiner is None:
         return externs.call(ufunc.accumulate, a, axis, dtype)
     example = attempt(ufunc.accumulate, miniature(a), axis, dtype)
@@ -181,7 +183,7 @@ for _name, _unit in [("sum", 0), ("prod", 1), ("cumsum", 0), ("cumprod", 1)]:
 
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    if axis is None and not keepdims and type(np.count_nonzero(0)) is int:
+    if axis is None and not keepdims and np.lib.NumpyVersion(np.__version__) < "2.3.0":
         refuse("this NumPy counts in a Python int")
     return sum_(call(np.ndarray.astype, a, BOOL), axis, np.intp, keepdims=keepdims)
 

@@ -10,12 +10,12 @@ from fuse.ir.ops import BOOL
 from fuse.tracer import externs, sizes
 from fuse.tracer.array import Array, fresh, require
 from fuse.tracer.dispatch import call, implements
+from fuse.tracer.functions.creation import astype
 from fuse.tracer.functions.elementwise import inexact
 from fuse.tracer.functions.joins import along, concatenate
 from fuse.tracer.functions.products import matmul
 from fuse.tracer.functions.rearranging import pad
 from fuse.tracer.functions.reductions import sum_
-from fuse.tracer.functions.ufuncs import cast
 from fuse.tracer.functions.views import broadcast_to, sliding_window_view
 from fuse.tracer.layout import named_order
 from fuse.tracer.operands import MISSING, as_array, as_axes, as_axis, as_int, operand, replaced
@@ -26,7 +26,7 @@ MAX_TAPS = 32
 
 
 @implements(np.diff)
-def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = MISSING, append: Any = MISSING) -> Array:
+def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = MISSING, append: Any = MISSING) -> Any:
     a, times = as_array(a), as_int(n)
     axis = as_axis(axis, a.ndim)
     if times < 1:
@@ -36,7 +36,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = MISSING, append: Any
         a = concatenate([p if p.shape else broadcast_to(p, replaced(a.shape, axis, 1)) for p in parts], axis)
     for _ in range(times):
         a = call(np.not_equal if a.dtype == BOOL else np.subtract, along(a, axis, 1), along(a, axis, None, -1))
-    return a  # type: ignore[no-any-return]
+    return a
 
 
 @implements(np.gradient)
@@ -46,7 +46,7 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> A
     is_even = len(steps) in (1, len(axes)) and not any(isinstance(step, Array) and step.shape for step in steps)
     if not is_even or as_int(edge_order) != 1 or a.dtype == BOOL or any(a.shape[k] in (0, 1) for k in axes):
         return externs.call(np.gradient, a, *spacings, axis=axis, edge_order=edge_order)
-    a, results = cast(a, inexact(a.dtype)), []
+    a, results = astype(a, inexact(a.dtype), copy=False), []
     for k, step in zip(axes, steps * len(axes)):
         first = (along(a, k, 1, 2) - along(a, k, 0, 1)) / step
         inner = (along(a, k, 2) - along(a, k, None, -2)) / call(operator.mul, 2.0, step)

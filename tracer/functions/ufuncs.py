@@ -69,7 +69,7 @@ def _modf(x: Array) -> tuple[Array, Array]:
     return call(np.copysign, _where(call(np.isinf, x), 0, x - whole), x), whole
 
 
-def _lcm(a: Array, b: Array) -> Array:
+def _lcm(a: Array, b: Array) -> Any:
     if a.dtype.kind == "i":
         # C promotes narrow integers before it takes their magnitudes, so the least one keeps its size.
         unsigned = np.dtype(f"u{a.dtype.itemsize}")
@@ -99,7 +99,7 @@ def _power_takes_roots(dtype: DType) -> bool:
     return bool(np.isnan(np.power(np.full(2, -np.inf, dtype), 0.5)[0]))
 
 
-def _power(base: Node, exponent: Node, exact_root: bool) -> Node:
+def _power(base: Node, exponent: Node) -> Node:
     value, graph = uniform_value(exponent), builder()
     if value == 2 and base.dtype.kind != "c":
         return graph.map("multiply", [base, base])
@@ -107,7 +107,7 @@ def _power(base: Node, exponent: Node, exact_root: bool) -> Node:
         return base
     if value == -1 and base.dtype.kind == "f":
         return graph.map("divide", [graph.full(base.shape, 1, base.dtype), base])
-    if value == 0.5 and base.dtype.kind == "f" and exact_root and _power_takes_roots(base.dtype):
+    if value == 0.5 and base.dtype.kind == "f" and base.shape and _power_takes_roots(base.dtype):
         return graph.map("sqrt", [base])
     return graph.map("power", [base, exponent])
 
@@ -139,11 +139,15 @@ def _shifted_range(ufunc: np.ufunc, nodes: Sequence[Node]) -> Node | None:
     return builder().iota(nodes[0].shape, first + second if ufunc is np.add else first - second)
 
 
+def _is_integer_array(value: Any) -> bool:
+    return isinstance(value, Array) and value.dtype.kind in "iu"
+
+
 def _loop(ufunc: np.ufunc, operands: list[Any], types: Sequence[DType], shape: Shape) -> list[Node]:
     """The results of one of NumPy's loops, whose operand and result types are `types`."""
-    if ufunc in COMPARISONS and types[0].kind in "iu":
+    if ufunc in COMPARISONS and all(kind_of(v) is int or _is_integer_array(v) for v in operands):
         for k, value in enumerate(operands):
-            if kind_of(value) is int and not numbers.fits(value, types[k]):
+            if kind_of(value) is int and types[k].kind in "iu" and not numbers.fits(value, types[k]):
                 sign = 1 if numbers.compute(operator.gt, value, 0) else -1
                 return [builder().full(shape, ufunc(0, sign) if k else ufunc(sign, 0), BOOL)]
     nodes = [convert(value, dtype) for value, dtype in zip(operands, types)]
@@ -151,7 +155,7 @@ def _loop(ufunc: np.ufunc, operands: list[Any], types: Sequence[DType], shape: S
         require(fresh(nodes[1]) >= 0, "raises an integer to a negative power")
     nodes = [builder().broadcast(node, shape) for node in nodes]
     if ufunc is np.power:
-        return [_power(*nodes, exact_root=bool(shape))]  # type: ignore[call-arg]
+        return [_power(*nodes)]
     if ufunc in COMPARISONS and types[0] != types[1]:
         return [_compare_mixed(ufunc, *nodes)]
     if is_op(ufunc):
@@ -179,11 +183,12 @@ def apply(
 ) -> Any:
     if ufunc.signature:
         return externs.call(ufunc, *args)
-    outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,) * ufunc.nout)
-    if len(args) < ufunc.nin or len(outs) != ufunc.nout or (out is not None and outs.count(out) + (outs is out) != 1):
+    outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (None,) * ufunc.nout if out is None else (out,))
+    if len(args) < ufunc.nin or (out is not None and len(args) > ufunc.nin) or len(outs) != ufunc.nout:
         refuse(f"calls {ufunc.__name__} with the wrong number of operands")
-    if any(isinstance(arg, Selection) for arg in args) and out is None and where is True:
-        return on_selections(functools.partial(apply, ufunc, dtype=dtype, casting=casting), args)
+    if any(isinstance(arg, Selection) for arg in args) and where is True:
+        given = [*args[: ufunc.nin], *filter(None, outs)]
+        return on_selections(functools.partial(apply, ufunc, dtype=dtype, casting=casting), given)
     operands = [operand(arg) for arg in args[: ufunc.nin]]
     if ufunc is np.power:
         operands[1] = settle_exponent(operands[1])
@@ -200,7 +205,7 @@ def apply(
     kinds = (*map(_promoting_type, operands), *(a and a.dtype for a in outs))
     types = [as_dtype(found) for found in attempt(ufunc.resolve_dtypes, kinds, casting=casting, **options)]
     arrays = [a for a in (*operands, *given, *mask) if isinstance(a, Array)]
-    shape = broadcast_shapes([(), *(a.shape for a in arrays)])
+    shape = broadcast_shapes([a.shape for a in arrays])
 
     results = []
     for node, target in zip(_loop(ufunc, operands, types, shape), outs):

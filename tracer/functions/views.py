@@ -39,8 +39,8 @@ implements(np.isrealobj)(lambda x: as_array(x).dtype.kind != "c")
 
 @implements(np.size, method="size")
 def size(a: Any, axis: Any = None) -> Index:
-    a = as_array(a)
-    return a.size if axis is None else a.shape[as_axis(axis, a.ndim)]
+    array = as_array(a)
+    return array.size if axis is None else array.shape[as_axis(axis, array.ndim)]
 
 
 @implements(len)
@@ -162,8 +162,8 @@ def expand_dims(a: Any, axis: Any) -> Array:
     return reshaped(a, tuple(1 if k in axes else next(lengths) for k in range(a.ndim + len(added))))
 
 
-def at_least(ndim: int, a: Any) -> Array:
-    a = as_ndarray(a)
+def at_least(ndim: int, value: Any) -> Array:
+    a = as_ndarray(value)
     if a.ndim >= ndim:
         return a
     return at_least(2, a)[:, :, None] if ndim == 3 else reshaped(a, (1,) * (ndim - a.ndim) + a.shape)
@@ -197,7 +197,7 @@ def _broadcast_beside(a: Any, shape: tuple[int, ...]) -> Any:
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
     arrays = [as_ndarray(arg) for arg in args]
-    shape = sizes.broadcast_shapes([(), *(a.shape for a in arrays)])
+    shape = sizes.broadcast_shapes([a.shape for a in arrays])
     views = tuple(a if sizes.same_shape(a.shape, shape) else broadcast_to(a, shape) for a in arrays)
     for view, a in zip(views, arrays):
         if view is not a:
@@ -293,8 +293,8 @@ def imag(val: Any) -> Array:
 
 
 @implements(method="view")
-def view(a: Any, dtype: Any = None) -> Array:
-    a = as_array(a)
+def view(array: Any, /, dtype: Any = None) -> Array:
+    a = as_array(array)
     new = a.dtype if dtype is None else as_dtype(dtype)
     if new == a.dtype:
         return a if a.scalar else a[...]

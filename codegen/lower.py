@@ -23,7 +23,8 @@ def lower(loop: TileLoop, target: Target) -> Routine:
     vectors = Vectors(writer)
     first, stop = Value(INT64, 1), Value(INT64, 1)
     in_registers = loop.in_registers
-    offsets, size = lay_out([[b for b in nest.buffers if b in loop.scratch - in_registers] for nest in loop.nests])
+    in_memory = loop.scratch - in_registers
+    offsets, size = lay_out([[b for b in nest.buffers if b in in_memory] for nest in loop.nests], lambda b: b.bytes)
     scratch = {buffer: vectors.first(offset) for buffer, offset in offsets.items()}
     streams = _streams(loop, vectors, target)
 

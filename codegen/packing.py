@@ -9,8 +9,8 @@ from fuse.codegen.work import flattened, work_of
 from fuse.fusion.placement import aligned_rows
 from fuse.fusion.plan import tile_loops
 from fuse.ir.index import Axis, atoms, compose, dense_strides, estimate, positions, product, stride
-from fuse.ir.plan import Kernel, Nest, Plan, TileLoop
-from fuse.ir.program import Buffer
+from fuse.ir.plan import Kernel, Nest, Plan, Step, TileLoop
+from fuse.ir.program import Buffer, Repeated
 from fuse.ir.stage import Load, Stage, Term, lookups
 from fuse.ir.target import Target
 
@@ -19,7 +19,12 @@ MIN_REUSE, MIN_REUSE_TO_ALIGN = 4, 48
 
 
 def with_packing(plan: Plan, target: Target) -> Plan:
-    return replace(plan, steps=tuple(_packing(s, target) if isinstance(s, Kernel) else s for s in plan.steps))
+    def packed(step: Step) -> Step:
+        if isinstance(step, Repeated):
+            return step.with_steps(map(packed, step.steps))
+        return _packing(step, target) if isinstance(step, Kernel) else step
+
+    return replace(plan, steps=tuple(map(packed, plan.steps)))
 
 
 def _packing(kernel: Kernel, target: Target) -> Kernel:

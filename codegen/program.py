@@ -1,16 +1,18 @@
 """Turns a plan into a program: a function for each distinct tile loop, and a place for each temporary."""
 
 import hashlib
+from collections.abc import Iterable, Iterator, Sequence
 
 from fuse.codegen.builder import I64, PTR, Module
 from fuse.codegen.emit import emit
 from fuse.codegen.lower import lower
 from fuse.codegen.storage import lay_out
 from fuse.fusion.cost import nanoseconds_per_point
-from fuse.fusion.regions import reads, writes
-from fuse.ir.index import Index, product, total
+from fuse.ir.index import Index, greatest, product, total
 from fuse.ir.plan import Kernel, Plan, TileLoop
-from fuse.ir.program import Buffer, Launch, Program, Step
+from fuse.ir.plan import Step as PlanStep
+from fuse.ir.program import Buffer, Launch, Program, Repeated, Step
+from fuse.ir.stage import reads, writes
 from fuse.ir.target import Target
 
 _PLACEHOLDER = "tile_loop"
@@ -18,18 +20,29 @@ _PLACEHOLDER = "tile_loop"
 
 def generate(plan: Plan, target: Target) -> Program:
     module = Module(target)
-    steps: list[Step] = []
-    uses: list[list[Buffer]] = []
-    for step in plan.steps:
-        if isinstance(step, Kernel):
-            steps += [launch(loop, module) for loop in step.loops]
-            uses += [[*loop.reads, *loop.writes] for loop in step.loops]
-        else:
-            steps.append(step)
+    uses: list[Sequence[Buffer]] = []
+
+    def generated(planned: Iterable[PlanStep]) -> Iterator[Step]:
+        for step in planned:
+            if isinstance(step, Kernel):
+                yield from (launch(loop, module) for loop in step.loops)
+                uses.extend([*loop.reads, *loop.writes] for loop in step.loops)
+                continue
             uses.append([*reads(step), *writes(step)])
-    offsets, size = lay_out([[buffer for buffer in used if buffer.home == "temporary"] for used in uses])
+            if isinstance(step, Repeated):
+                yield step.with_steps(generated(step.steps))
+                uses.append(step.reads)
+            else:
+                yield step
+
+    steps = tuple(generated(plan.steps))
+    offsets, size = lay_out([[b for b in used if b.home == "temporary"] for used in uses], _bytes_on_any_trip)
     modules = (str(module),) if module.functions else ()
-    return Program(modules, tuple(steps), plan.outputs, offsets, size, len(plan.kernels))
+    return Program(modules, steps, plan.outputs, offsets, size, len(plan.kernels))
+
+
+def _bytes_on_any_trip(buffer: Buffer) -> Index:
+    return product(map(greatest, buffer.shape)) * buffer.dtype.itemsize
 
 
 def launch(loop: TileLoop, module: Module) -> Launch:

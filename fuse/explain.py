@@ -6,24 +6,26 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from fuse.codegen.builder import Module
 from fuse.codegen.lower import lower
 from fuse.codegen.machine import compile_assembly
 from fuse.codegen.program import launch
 from fuse.codegen.work import work_of
-from fuse.fusion.regions import reads
 from fuse.ir import call
 from fuse.ir.graph import Line
 from fuse.ir.index import Shape, hint
 from fuse.ir.ops import DType
 from fuse.ir.plan import Kernel, Plan, Refused
 from fuse.ir.printer import format_graph, format_routine, format_steps, format_type
-from fuse.ir.program import Buffer, Call
-from fuse.ir.stage import Compute
+from fuse.ir.program import Buffer, Call, all_steps
+from fuse.ir.stage import Compute, reads
 from fuse.ir.target import Target
 from fuse.runtime.loader import LLVM_LOCK
+
+Names: TypeAlias = dict[int, str]
+"""The name of each argument by its position, and of each default by its position from the end."""
 
 
 class ArrayInfo(NamedTuple):
@@ -142,21 +144,21 @@ def in_numpy(name: str, line: Line, reason: str) -> Explanation:
     return Explanation(name, "numpy", [Fallback(line, reason)])
 
 
-def compiled(name: str, arguments: Sequence[str], trace: call.Trace, plan: Plan, target: Target) -> Explanation:
+def compiled(name: str, names: Names, trace: call.Trace, plan: Plan, target: Target) -> Explanation:
     def describe(buffer: Buffer) -> ArrayInfo:
-        label = _path(trace.inputs[buffer.slot], arguments) if buffer.home == "input" else buffer.name
+        label = _path(trace.inputs[buffer.slot], names) if buffer.home == "input" else buffer.name
         return ArrayInfo(label, buffer.dtype, buffer.shape)
 
+    steps = list(all_steps(plan.steps))
     readers: dict[Buffer, set[int]] = {}
-    for number, step in enumerate(plan.steps):
-        for buffer in [b for loop in step.loops for b in loop.reads] if isinstance(step, Kernel) else reads(step):
+    for number, step in enumerate(steps):
+        for buffer in step.reads if isinstance(step, Kernel) else reads(step):
             readers.setdefault(buffer, set()).add(number)
     kernels = []
     temporaries: dict[Buffer, None] = {}
-    for number, step in enumerate(plan.steps):
+    for number, step in enumerate(steps):
         if isinstance(step, Kernel):
-            written = dict.fromkeys(buffer for loop in step.loops for buffer in loop.writes)
-            read = dict.fromkeys(buffer for loop in step.loops for buffer in loop.reads)
+            written, read = step.writes, step.reads
             inputs = [b for b in read if b not in written or b.home == "input" or b in temporaries]
             outputs = [b for b in written if b.home != "temporary" or readers.get(b, set()) - {number}]
             kernels.append(KernelInfo([*map(describe, inputs)], [*map(describe, outputs)], step, target))
@@ -166,7 +168,7 @@ def compiled(name: str, arguments: Sequence[str], trace: call.Trace, plan: Plan,
     return Explanation(
         name,
         "replay",
-        [Fallback(step.line, f"NumPy runs {step.name}") for step in plan.steps if isinstance(step, Call)],
+        [Fallback(step.line, f"NumPy runs {step.name}") for step in steps if isinstance(step, Call)],
         kernels,
         [describe(buffer) for buffer in temporaries],
         list(plan.refusals),
@@ -175,17 +177,23 @@ def compiled(name: str, arguments: Sequence[str], trace: call.Trace, plan: Plan,
     )
 
 
-def argument_names(function: Callable[..., Any], positional: int, keywords: Sequence[str]) -> list[str]:
+def parameter_names(function: Callable[..., Any], positional: int, keywords: Sequence[str]) -> Names:
     code = getattr(function, "__code__", None)
     names = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
-    return [*(names[k] if k < len(names) else f"args[{k}]" for k in range(positional)), *keywords]
+    given = [*(names[k] if k < len(names) else f"args[{k}]" for k in range(positional)), *keywords]
+    return {**dict(enumerate(given)), **{k - len(names): name for k, name in enumerate(names)}}
 
 
-def _path(source: call.Source, arguments: Sequence[str]) -> str:
+def _path(source: call.Source, names: Names) -> str:
+    """How the function reaches an input, or "captured" for a closure cell or a computed scalar."""
     match source:
         case call.Argument():
-            return arguments[source.position]
+            return names[source.position]
         case call.Apply(function, (owner, call.Held(key))) if function in (getattr, operator.getitem):
-            start = _path(owner, arguments)
-            return str(key) if start == "captured" else f"{start}.{key}" if function is getattr else f"{start}[{key!r}]"
+            start = _path(owner, names)
+            if start == "__defaults__":
+                return names.get(key, "captured")
+            if start in ("captured", "__kwdefaults__"):
+                return "captured" if key == "cell_contents" else str(key)
+            return f"{start}.{key}" if function is getattr else f"{start}[{key!r}]"
     return "captured"

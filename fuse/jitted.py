@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 from fuse.errors import CompilerWarning, FallbackError
-from fuse.explain import Explanation, argument_names, compiled, in_numpy
+from fuse.explain import Explanation, compiled, in_numpy, parameter_names
 from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
 from fuse.ir.program import Call, Check
@@ -24,7 +24,9 @@ from fuse.runtime.variant import Variant
 from fuse.tracer.decorated import Decorated
 from fuse.tracer.trace import History, trace
 
-P, Q, R = ParamSpec("P"), ParamSpec("Q"), TypeVar("R")
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
 
 FREE_TRACES, CALLS_PER_TRACE = 64, 1000
 """Once it has been traced this often, a function earns one more trace for so many calls."""
@@ -72,7 +74,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             traced = trace(self.__wrapped__, args, kwargs, copy.deepcopy(self._history))
             if isinstance(traced, Refusal):
                 return in_numpy(self.__name__, traced.line, traced.reason)
-            target, names = current_target(), argument_names(self.__wrapped__, len(args), list(kwargs))
+            target, names = current_target(), parameter_names(self.__wrapped__, len(args), list(kwargs))
             return compiled(self.__name__, names, traced, plan_graph(traced.graph, target), target)
 
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -108,10 +110,10 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             reason = f"a fault in fuse ({type(fault).__name__}: {fault})"
             if not self._has_warned:
                 self._has_warned = True
-                warnings.warn(f"{self.__name__} runs in NumPy because of {reason}", CompilerWarning, stacklevel=3)
+                warnings.warn_explicit(f"{self.__name__} runs in NumPy: {reason}", CompilerWarning, *self._line)
             return Refusal(traced.guards if traced else (), reason, self._line, lasting=traced is not None)
         self._compilations += 1
-        names = argument_names(self.__wrapped__, len(args), list(kwargs))
+        names = parameter_names(self.__wrapped__, len(args), list(kwargs))
         variant.note = functools.partial(compiled, self.__name__, names, traced, plan, target)
         return variant
 
@@ -176,7 +178,7 @@ class Method(functools.partial[Any], Decorated, Generic[P, R]):
 
     if TYPE_CHECKING:
 
-        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...  # type: ignore[override]
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         is_last_call = self.func.calls and not args and not kwargs

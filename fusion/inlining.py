@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from fuse.fusion.mutation import targets
 from fuse.ir import graph as g
 from fuse.ir import ops
 from fuse.ir.builder import MAX_INDEX_COMPLEXITY, uniform_value
@@ -17,7 +18,7 @@ MAX_BODY_COST = 600
 
 MAX_READS = 64
 
-STORED = (g.Input, g.Result, g.Scatter, g.Reduce, g.Scan)
+STORED = (g.Input, g.Result, g.Scatter, g.Reduce, g.Scan, g.Carried, g.Repeat)
 
 
 class Read(NamedTuple):
@@ -46,8 +47,8 @@ class Inlining:
         self._cost: dict[g.Node, float] = {}
         """Of computing one element from stored values."""
         self.deadline: dict[g.Node, float] = {}
-        """The serial of the first scatter that overwrites memory which the value, if inlined, would read."""
-        overwritten = {node.args[0]: node.serial for node in nodes if isinstance(node, g.Scatter)}
+        """The serial of the first update that overwrites memory which the value, if inlined, would read."""
+        overwritten = {node.args[place]: node.serial for node in nodes for place in targets(node)}
         for node in nodes:
             if isinstance(node, STORED) or node in kept:
                 self._cost[node], self.deadline[node] = 1, overwritten.get(node, math.inf)

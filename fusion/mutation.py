@@ -1,9 +1,8 @@
-"""Rewrites a graph so that every scatter can update its target's memory, by adding the copies that takes."""
+"""Rewrites a graph so that every scatter and repeat can update its target's memory, by adding the copies that takes."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from fuse.ir import graph as g
 from fuse.ir.builder import GraphBuilder, uniform_value
@@ -11,24 +10,28 @@ from fuse.ir.index import positions
 
 N = TypeVar("N", bound=g.Node)
 
-_HAS_STAGE = (g.Map, g.Concat, g.Gather, g.Scatter, g.Reduce, g.Scan)
+LastUsers: TypeAlias = dict[g.Node, g.Node | None]
+"""None for a node that is needed at the end."""
+
+_HAS_STAGE = (g.Map, g.Concat, g.Gather, g.Scatter, g.Reduce, g.Scan, g.Carried)
 
 
 def in_place_form(graph: g.Graph) -> g.Graph:
-    """An equal graph in which nothing uses a scatter's target after the scatter.
+    """An equal graph in which nothing uses an array after it has been updated.
 
     Checks come before any store to an input, every output and check is a node with memory of its own, and
-    each write is a chain of scatters into its input.
+    each write is a chain of updates to its input.
     """
     early = g.ancestors(graph.checks)
     late = set(graph.nodes).difference(early)
     order = early + sorted(late, key=lambda node: node.serial)
-    last_user: dict[g.Node, g.Node | None] = {arg: node for node in order for arg in node.args}
+    last_user: LastUsers = {arg: node for node in order for arg in node.args}
     last_user.update((output.node, None) for output in graph.outputs)
     last_user.update((write.node, None) for write in graph.writes)
 
     direct = {write: chain for write in graph.writes if (chain := _direct_chain(write, last_user, late))}
-    in_inputs = {node for chain in direct.values() for node in chain}
+    direct_updates = {update for chain in direct.values() for update in chain}
+    in_inputs = {*(version for version, _ in direct_updates), *(write.node for write in direct)}
     serials = count()
     new: dict[g.Node, g.Node] = {}
 
@@ -41,17 +44,18 @@ def in_place_form(graph: g.Graph) -> g.Graph:
     checks, checked = [], set(graph.checks)
     for node in order:
         args = [new[arg] for arg in node.args]
-        if isinstance(node, g.Scatter) and node not in in_inputs:
-            target = node.args[0]
-            if not (isinstance(target, g.Scatter) and last_user[target] is node and target not in in_inputs):
-                args[0] = copy(args[0], node.line)
+        for place in targets(node):
+            target = node.args[place]
+            is_reusable = previous(target) and _is_last_use(target, node, last_user) and target not in in_inputs
+            if not is_reusable and (target, node) not in direct_updates:
+                args[place] = copy(args[place], node.line)
         if isinstance(node, g.Gather | g.Scatter):
             # An index is read where it is used, which may be after its array has been updated.
             for place in range(1 + isinstance(node, g.Scatter), len(args)):
-                if isinstance(underlying(args[place]), g.Input | g.Scatter):
+                if isinstance(underlying(args[place]), g.Input | g.Scatter | g.Carried):
                     args[place] = copy(args[place])
         new[node] = numbered(node, args=tuple(args))
-        if isinstance(node, g.Extern):
+        if isinstance(node, g.Extern | g.Repeat) and node in checked:
             checks.append(new[node])
         elif node in checked and not uniform_value(node):
             checks.append(new[node] if isinstance(node, g.Map | g.Reduce) else copy(new[node]))
@@ -82,14 +86,29 @@ def underlying(node: g.Node) -> g.Node:
     return node
 
 
-def _scatters(node: g.Node) -> Iterator[g.Node]:
-    while isinstance(node, g.Scatter):
-        yield node
-        node = node.args[0]
+def targets(node: g.Node) -> list[int]:
+    """Which of the node's operands it updates."""
+    if isinstance(node, g.Repeat):
+        return [write.target.slot for write in node.body.writes]
+    return [0] * isinstance(node, g.Scatter)
 
 
-def _direct_chain(write: g.Write, last_user: dict[g.Node, g.Node | None], late: set[g.Node]) -> list[g.Node]:
-    """The scatters of a write, if they can go straight to the caller's array; else nothing."""
-    chain = list(_scatters(write.node))
-    rooted = chain and chain[-1].args[0] is write.target
-    return chain if rooted and all(last_user[node.args[0]] is node and node in late for node in chain) else []
+def previous(node: g.Node) -> tuple[g.Node, g.Node] | None:
+    """For an updated array, the version before and the node that updates it."""
+    if isinstance(node, g.Carried):
+        return node.args[0].args[node.slot], node.args[0]
+    return (node.args[0], node) if isinstance(node, g.Scatter) else None
+
+
+def _is_last_use(node: g.Node, user: g.Node, last_user: LastUsers) -> bool:
+    return last_user[node] is user and (isinstance(user, g.Scatter) or user.args.count(node) == 1)
+
+
+def _direct_chain(write: g.Write, last_user: LastUsers, late: set[g.Node]) -> list[tuple[g.Node, g.Node]]:
+    """The updates of a write, if they can go straight to the caller's array; else nothing."""
+    chain, node = [], write.node
+    while update := previous(node):
+        chain.append(update)
+        node = update[0]
+    is_direct = node is write.target and all(_is_last_use(*update, last_user) and update[1] in late for update in chain)
+    return chain if is_direct else []

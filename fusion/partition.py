@@ -7,14 +7,17 @@ Only neighbouring or equal phases merge, so no merge can make a cycle and none h
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from fuse.fusion.cost import accesses, largest_access, most_tiles, objection, outermost_first
 from fuse.fusion.legality import Bond, Group, alone, bonds, join
-from fuse.fusion.regions import Dependences, Step, links
+from fuse.fusion.regions import Dependences, links
 from fuse.ir.plan import Refused
-from fuse.ir.program import Buffer, Call, Check
-from fuse.ir.stage import Stage
+from fuse.ir.program import Buffer, Call, Check, Repeated
+from fuse.ir.stage import Stage, Step
 from fuse.ir.target import Target
+
+Part: TypeAlias = Group | Call | Check | Repeated[Step]
 
 MAX_SIBLINGS = 4
 """How many earlier readers of an array a group tries to join."""
@@ -22,7 +25,7 @@ MAX_SIBLINGS = 4
 
 @dataclass(eq=False)
 class _Unit:
-    content: Group | Call | Check
+    content: Part
     phase: int
 
     @property
@@ -30,9 +33,7 @@ class _Unit:
         return self.content.stages if isinstance(self.content, Group) else [self.content]
 
 
-def partition(
-    steps: Sequence[Step], dependences: Dependences, target: Target
-) -> tuple[list[Group | Call | Check], list[Refused]]:
+def partition(steps: Sequence[Step], dependences: Dependences, target: Target) -> tuple[list[Part], list[Refused]]:
     """The groups, calls and checks in an order that can run, and the reasons that they are no fewer."""
     state = _Partition(steps, dependences, target)
     for step in reversed(steps):
@@ -109,8 +110,10 @@ class _Partition:
         unit.phase = phase + away
         groups = []
         for content in (other.content for other in (unit, *others)):
+            if isinstance(content, Call):
+                return f"NumPy runs {content.name}"
             if not isinstance(content, Group):
-                return f"NumPy runs {content.name}" if isinstance(content, Call) else "a check must pass in between"
+                return "a check must pass in between" if isinstance(content, Check) else "a loop runs in between"
             groups.append(content)
         return self._merge([unit, *others], [(g, bonds(groups[0], g, self.dependences)) for g in groups[1:]], phase)
 

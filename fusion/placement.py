@@ -8,7 +8,19 @@ from fuse.fusion.folds import expand_fold
 from fuse.fusion.inlining import MAX_BODY_COST
 from fuse.fusion.legality import Group, Tie
 from fuse.fusion.tiling import Cut, choose_tiles
-from fuse.ir.index import Index, Lookup, atoms, ceil_div, dense_strides, estimate, hint, maximum, minimum, substitute
+from fuse.ir.index import (
+    Index,
+    Lookup,
+    atoms,
+    ceil_div,
+    dense_strides,
+    estimate,
+    hint,
+    maximum,
+    minimum,
+    product,
+    substitute,
+)
 from fuse.ir.plan import Nest, TileLoop
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Load, Stage, Term, indices, lookups, reindexed
@@ -50,17 +62,20 @@ def place(group: Group, is_private: Callable[[Buffer], bool], target: Target) ->
             continue
         if is_private(buffer):
             moves[buffer] = _scratch(stage, cuts, ties, target)
-        elif any(tie.before or tie.after for tie in ties) or (
-            stage.kind == "map" and hint(buffer.bytes) >= target.streaming_bytes
-        ):
-            # Neighbouring tiles need it too, or it would leave the cache: work on a copy in scratch.
-            if stage.kind == "map" and not any(load.buffer is buffer for other in placed for load in other.loads):
-                moves[buffer] = _scratch(stage, cuts, ties, target)
-                copy = Stage("map", stage.shape, (_moved(stage.store, moves),), stage.store, stage.line)
-                placed[copy] = tuple(Tie(tie.axis) for tie in ties)
+        elif _wants_copy(stage, ties, target) and not any(load.buffer is buffer for s in placed for load in s.loads):
+            moves[buffer] = _scratch(stage, cuts, ties, target)
+            copy = Stage("map", stage.shape, (_moved(stage.store, moves),), stage.store, stage.line)
+            placed[copy] = tuple(Tie(tie.axis) for tie in ties)
     final = {s.rewritten(partial(_moved, moves=moves)) if moves and s in members else s: t for s, t in placed.items()}
     nests = tuple(_nest(stages, cuts, final[stages[0]]) for stages in _shared_nests(final))
     return TileLoop(tuple(cut.tile for cut in cuts), nests, frozenset(new for new, _ in moves.values())), later
+
+
+def _wants_copy(stage: Stage, ties: Ties, target: Target) -> bool:
+    """Whether a stored value's readers should use scratch: other tiles compute it too, or it leaves the cache."""
+    buffer = stage.store.buffer
+    is_whole = stage.kind == "map" and product(stage.shape) == product(buffer.shape)
+    return is_whole and (any(tie.before or tie.after for tie in ties) or hint(buffer.bytes) >= target.streaming_bytes)
 
 
 def _writes_box(stage: Stage, ties: Ties) -> bool:

@@ -1,30 +1,36 @@
 """Makes the plan: partitions the stages, places each group, and gathers small loops around main ones."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from fuse.fusion.cost import MAX_STAGES
 from fuse.fusion.legality import Group
 from fuse.fusion.partition import partition
 from fuse.fusion.placement import place
-from fuse.fusion.regions import Dependences, Step, reads, writes
+from fuse.fusion.regions import Dependences
+from fuse.ir import plan
 from fuse.ir.index import estimate, product
 from fuse.ir.plan import Kernel, Plan, Refused, TileLoop
-from fuse.ir.program import Buffer, Call, Check
-from fuse.ir.stage import Stage, Stages
+from fuse.ir.program import Buffer, Call, Check, Repeated
+from fuse.ir.stage import Stage, Stages, Step, reads, writes
 from fuse.ir.target import Target
 
 
 def make_plan(stages: Stages, target: Target) -> Plan:
     refusals: list[Refused] = []
-    loops = list(tile_loops(stages.steps, stages.outputs, target, refusals))
-    return Plan(tuple(_kernels(loops)), stages.outputs, tuple(refusals))
+    return Plan(_planned(stages.steps, stages.outputs, target, refusals), stages.outputs, tuple(refusals))
+
+
+def _planned(
+    steps: Sequence[Step], results: Collection[Buffer], target: Target, refusals: list[Refused]
+) -> tuple[plan.Step, ...]:
+    return tuple(_kernels(tile_loops(steps, results, target, refusals)))
 
 
 def tile_loops(
     steps: Sequence[Step], results: Collection[Buffer], target: Target, refusals: list[Refused]
-) -> Iterator[TileLoop | Call | Check]:
+) -> Iterator[TileLoop | Call | Check | Repeated[plan.Step]]:
     """Loops that run the steps and leave the `results` in memory."""
     parts, refused = partition(steps, Dependences(steps), target)
     refusals += refused
@@ -33,6 +39,9 @@ def tile_loops(
         for buffer in (*reads(step), *writes(step)):
             users[buffer].add(step)
     for part in parts:
+        if isinstance(part, Repeated):
+            yield part.with_steps(_planned(part.steps, part.reads, target, refusals))
+            continue
         if not isinstance(part, Group):
             yield part
             continue
@@ -49,7 +58,7 @@ def tile_loops(
                 yield replace(finish, role="finish")
 
 
-def _kernels(steps: Sequence[TileLoop | Call | Check]) -> Iterator[Kernel | Call | Check]:
+def _kernels(steps: Iterable[TileLoop | Call | Check | Repeated[plan.Step]]) -> Iterator[plan.Step]:
     loops: list[TileLoop] = []
     for step in steps:
         if isinstance(step, TileLoop) and loops and _finishes(step, loops):

@@ -5,10 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from fuse.ir.index import Axis, Index, Lookup, atoms, bounds, find_cut, maximum, minimum, substitute, tests
-from fuse.ir.program import Buffer, Call, Check
-from fuse.ir.stage import Load, Stage
-
-Step: TypeAlias = Stage | Call | Check
+from fuse.ir.program import Buffer
+from fuse.ir.stage import Load, Stage, Step, can_fail, reads, writes
 
 Links: TypeAlias = dict[tuple[int, int], tuple[int, int]]
 """`(a, b): (low, high)` means that the second stage at position p of its axis b touches only what the first
@@ -21,18 +19,6 @@ class Edge(NamedTuple):
     """Whether memory is updated between the two, so that neither may compute beyond its own tile."""
 
 
-def reads(step: Step) -> list[Buffer]:
-    if isinstance(step, Stage):
-        return list(dict.fromkeys(load.buffer for load in step.loads))
-    return [window.buffer for window in step.args] if isinstance(step, Call) else [step.buffer]
-
-
-def writes(step: Step) -> list[Buffer]:
-    if isinstance(step, Stage):
-        return [step.store.buffer]
-    return [buffer for buffer in step.results if buffer] if isinstance(step, Call) else []
-
-
 class Dependences:
     def __init__(self, steps: Sequence[Step]) -> None:
         self.number = {step: number for number, step in enumerate(steps)}
@@ -42,14 +28,14 @@ class Dependences:
         self._edges: dict[tuple[Stage, Stage], Edge] = {}
         writer: dict[Buffer, Step] = {}
         readers: dict[Buffer, list[Step]] = defaultdict(list)
-        can_fail = [step for step in steps if not isinstance(step, Stage)]
+        fallible = [step for step in steps if can_fail(step)]
         for step in steps:
             earlier = [writer[buffer] for buffer in (*reads(step), *writes(step)) if buffer in writer]
             for buffer in reads(step):
                 readers[buffer].append(step)
             for buffer in writes(step):
                 if buffer.home == "input" and buffer not in writer:
-                    earlier += can_fail
+                    earlier += fallible
                 if buffer.home == "input" or buffer in writer or readers[buffer]:
                     self.updated.add(buffer)
                 earlier += readers.pop(buffer, [])

@@ -7,12 +7,13 @@ writes each value into the bodies that read it, once per index.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from fuse.fusion.domains import classified, natural_order, refined, without_hazard
 from fuse.fusion.inlining import STORED, Inlining, Read, own_cost, size
-from fuse.fusion.mutation import in_place_form
+from fuse.fusion.mutation import in_place_form, previous, targets
 from fuse.ir import graph as g
 from fuse.ir.index import (
     Axis,
@@ -28,8 +29,8 @@ from fuse.ir.index import (
     product,
     stride,
 )
-from fuse.ir.program import Buffer, Call, Check, Window
-from fuse.ir.stage import Body, Choose, Compute, Load, Position, Stage, Stages
+from fuse.ir.program import Buffer, Call, Check, Repeated, Window
+from fuse.ir.stage import Body, Choose, Compute, Load, Position, Stage, Stages, Step
 
 At: TypeAlias = tuple[Index, ...]
 
@@ -48,23 +49,23 @@ class _Draft:
     store_index: At = ()
 
 
-def to_stages(graph: g.Graph) -> Stages:
-    graph = in_place_form(graph)
-    return _Translation(graph).run()
+def to_stages(graph: g.Graph, inputs: Sequence[Buffer] = ()) -> Stages:
+    """`inputs` are the buffers of a repeat's body."""
+    return _Translation(in_place_form(graph), inputs).run()
 
 
 class _Translation:
-    def __init__(self, graph: g.Graph) -> None:
-        self.graph, self.nodes = graph, graph.nodes
-        targets = [node.args[0] for node in self.nodes if isinstance(node, g.Scatter)]
+    def __init__(self, graph: g.Graph, inputs: Sequence[Buffer]) -> None:
+        self.graph, self.nodes, self.inputs = graph, graph.nodes, inputs
+        updated = [node.args[place] for node in self.nodes for place in targets(node)]
         self.checks = set(graph.checks)
-        self.kept = {*targets, *self.checks, *(output.node for output in graph.outputs)}
+        self.kept = {*updated, *self.checks, *(output.node for output in graph.outputs)}
         self.inlining = Inlining(self.nodes, self.kept)
         self.reads: dict[g.Node, dict[tuple[_Draft, At], float]] = defaultdict(dict)
         self.drafts: dict[g.Node, _Draft] = {}
         self.buffers: dict[g.Node, Buffer] = {}
         self.results: dict[g.Node, list[g.Result]] = defaultdict(list)
-        self.steps: list[Stage | Call | Check] = []
+        self.steps: list[Step] = []
 
     def run(self) -> Stages:
         for number, (node, order) in enumerate(self.graph.outputs):
@@ -77,7 +78,15 @@ class _Translation:
         return Stages(tuple(self.steps), tuple(self.buffers[output.node] for output in self.graph.outputs))
 
     def _find_reads(self, node: g.Node) -> None:
+        if (update := previous(node)) and node in self.buffers:
+            self.buffers.setdefault(update[0], self.buffers[node])
         match node:
+            case g.Input() if self.inputs:
+                self.buffers[node] = self.inputs[node.slot]
+            case g.Repeat():
+                self.kept.update(node.args)
+            case g.Carried():
+                pass
             case g.Input():
                 self.buffers[node] = Buffer(f"in{node.slot}", node.dtype, node.shape, node.strides, "input", node.slot)
             case g.Constant() if node.shape or node in self.kept:
@@ -90,8 +99,6 @@ class _Translation:
             case g.Reduce() | g.Scan():
                 self._read_all(node.args[0], self._draft(node, node.args[0].shape))
             case g.Scatter():
-                if node in self.buffers:
-                    self.buffers.setdefault(node.args[0], self.buffers[node])
                 draft = self._draft(node, node.args[1].shape)
                 draft.store_index = self._index(node.args[2:], node.shape, draft.at)
                 self._read_all(node.args[1], draft)
@@ -182,6 +189,13 @@ class _Translation:
             buffers = tuple(results.get(position) for position in range(max(results, default=-1) + 1))
             self.steps.append(Call(node.name, node.function, tuple(map(self._window, node.args)), buffers, node.line))
             return
+        if isinstance(node, g.Repeat):
+            inputs = tuple(self.buffers[arg] for arg in node.args)
+            steps, changed = to_stages(node.body, inputs).steps, tuple(inputs[place] for place in targets(node))
+            self.steps.append(Repeated(node.counter, steps, inputs, changed, bool(node.body.checks), node.line))
+            return
+        if update := previous(node):
+            self.buffers[node] = self.buffers[update[0]]
         if node in self.drafts:
             self._finish(node, self.drafts[node])
         if node in self.checks:
@@ -197,7 +211,7 @@ class _Translation:
             return
         body, at = draft.body, draft.at
         if isinstance(node, g.Scatter):
-            store = Load(self.buffers.setdefault(node, self.buffers[node.args[0]]), draft.store_index)
+            store = Load(self.buffers[node], draft.store_index)
             stage = Stage("map", draft.shape, body.finish(draft.places[node.args[1], at]), store, node.line)
             self.steps += [refined(part) for part in _with_combiner(without_hazard(classified(stage)), node.combiner)]
             return

@@ -7,23 +7,26 @@ import numpy as np
 
 from fuse.ir import ops
 from fuse.ir.graph import (
+    Carried,
     Concat,
     Constant,
     Empty,
     Extern,
     Gather,
+    Graph,
     Input,
     Iota,
     Line,
     Map,
     Node,
     Reduce,
+    Repeat,
     Result,
     Scan,
     Scatter,
     View,
 )
-from fuse.ir.index import Index, Shape, complexity, compose, dense_strides, dot, positions, product, total
+from fuse.ir.index import Counter, Index, Shape, complexity, compose, dense_strides, dot, positions, product, total
 from fuse.ir.ops import BOOL, INT64, Array, DType
 
 N = TypeVar("N", bound=Node)
@@ -174,6 +177,12 @@ class GraphBuilder:
 
     def result(self, extern: Extern, position: int, dtype: DType, shape: Shape, order: Sequence[int]) -> Node:
         return self._make(Result, dtype, shape, [extern], position, tuple(order))
+
+    def repeat(self, body: Graph, counter: Counter, args: Sequence[Node]) -> Repeat:
+        return self._make(Repeat, BOOL, (), args, body, counter)
+
+    def carried(self, repeat: Repeat, slot: int) -> Node:
+        return self._make(Carried, repeat.args[slot].dtype, repeat.args[slot].shape, [repeat], slot)
 
 
 def unravel(offset: Index, shape: Shape) -> tuple[Index, ...]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fuse.ir.index import Index, Shape
+from fuse.ir.index import Counter, Index, Shape
 from fuse.ir.ops import Array, DType
 
 
@@ -146,6 +146,25 @@ class Result(Node):
     order: tuple[int, ...]
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Repeat(Node):
+    """Runs `body` for each value of `counter`, at least once. It has no value itself; `Carried`s read it.
+
+    The body's input number k is `args[k]`, as the writes of earlier trips have left it. The body has no
+    outputs. If it has checks, the repeat is among the checks of its own graph.
+    """
+
+    body: Graph
+    counter: Counter
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Carried(Node):
+    """What the last trip of the repeat `args[0]` leaves in its input number `slot`, which the body writes."""
+
+    slot: int
+
+
 class Output(NamedTuple):
     """A new array for the caller, packed with its axes in `order`, outermost first."""
 
@@ -165,7 +184,10 @@ class Graph:
     outputs: tuple[Output, ...]
     writes: tuple[Write, ...] = ()
     checks: tuple[Node, ...] = ()
-    """Externs, and 0-d booleans that must be true. If one fails the call is abandoned with no input changed."""
+    """Externs, repeats that hold checks, and 0-d booleans that must be true.
+
+    If one fails the call is abandoned with no input changed.
+    """
 
     @property
     def nodes(self) -> list[Node]:

@@ -53,6 +53,17 @@ class Symbol(Atom):
         self.name, self.hint, self.least, self.key = name, hint, least, name
 
 
+class Counter(Symbol):
+    """The number of trips that a repeat has finished, in `range(trips)`. It is fixed while a kernel runs.
+
+    `depth` is the number of enclosing repeats, on whose counters `trips` may depend.
+    """
+
+    def __init__(self, name: str, trips: Index, depth: int) -> None:
+        super().__init__(name, hint(trips) // 2)
+        self.trips, self.depth = trips, depth
+
+
 class Axis(Atom):
     """The position along axis `number` of a domain, in `range(start, stop)`."""
 
@@ -406,8 +417,31 @@ def is_nonnegative(index: Index) -> bool:
         return all(is_nonnegative(substitute(index, {atom: branch})) for branch in atom.args[1:])
     if isinstance(atom, Quotient):
         return _is_nonnegative_with_quotient(index, atom)
+    if counters(index):
+        least = over_trips(index, max(counters(index), key=lambda counter: counter.depth))
+        if least:
+            return is_nonnegative(least[0])
     shifted = substitute(index, {s: s.expr + s.least for s in index.atoms if isinstance(s, Symbol)})
     return all(coefficient >= 0 for _, coefficient in terms(shifted))
+
+
+def counters(index: Index) -> list[Counter]:
+    return [atom for atom in atoms(index) if isinstance(atom, Counter)]
+
+
+def over_trips(index: Index, counter: Counter) -> tuple[Index, Index] | None:
+    """The least and greatest value of a size over all trips, if they are known."""
+    trip = Axis(-1 - counter.depth, counter.trips)
+    return bounds(substitute(index, {counter: trip.expr}))
+
+
+def greatest(size: Index) -> Index:
+    """A bound on a size that holds on every trip of every repeat."""
+    while counters(size):
+        span = over_trips(size, max(counters(size), key=lambda counter: counter.depth))
+        assert span, f"{size} has no known bound"
+        size = span[1]
+    return size
 
 
 def _is_nonnegative_with_quotient(index: Expr, atom: Quotient) -> bool:

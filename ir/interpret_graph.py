@@ -1,6 +1,6 @@
 """Runs a graph with NumPy: the reference for what every later pass must compute."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from fuse.ir import graph as g
 from fuse.ir import ops
-from fuse.ir.index import Axis, Index, Symbol, evaluate
+from fuse.ir.index import Axis, Counter, Index, Symbol, evaluate
 from fuse.ir.ops import Array
 
 
@@ -22,7 +22,7 @@ def interpret(graph: g.Graph, inputs: Sequence[Array], symbols: Mapping[str, int
     with np.errstate(all="ignore"):
         for node in graph.nodes:
             values[node] = _evaluate(node, [values[arg] for arg in node.args], inputs, symbols)
-    if not all(isinstance(check, g.Extern) or values[check] for check in graph.checks):
+    if not all(isinstance(check, g.Extern | g.Repeat) or values[check] for check in graph.checks):
         raise CheckError
     for target, node in graph.writes:
         inputs[target.slot][...] = values[node]
@@ -50,6 +50,11 @@ def index_values(
 
 def concrete(shape: Sequence[Index], symbols: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(int(index_values(length, (), symbols)) for length in shape)
+
+
+def trips(counter: Counter, symbols: Mapping[str, int]) -> Iterator[dict[str, int]]:
+    """The values of the symbols on each trip of a repeat."""
+    return ({**symbols, counter.name: trip} for trip in range(*concrete([counter.trips], symbols)))
 
 
 def fold(combiner: str, value: Array, axes: Sequence[int]) -> Array:
@@ -108,4 +113,11 @@ def _evaluate(node: g.Node, args: list[Any], inputs: Sequence[Array], symbols: M
             return node.function(*args)
         case g.Result():
             return args[0][node.position]
+        case g.Repeat():
+            state = [np.array(arg) for arg in args]
+            for inner in trips(node.counter, symbols):
+                interpret(node.body, state, inner)
+            return state
+        case g.Carried():
+            return args[0][node.slot]
     raise TypeError(type(node))

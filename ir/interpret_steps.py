@@ -9,10 +9,10 @@ from numpy.lib.stride_tricks import as_strided
 
 from fuse.ir import ops
 from fuse.ir.index import Index
-from fuse.ir.interpret_graph import CheckError, concrete, fold, index_values, scan
+from fuse.ir.interpret_graph import CheckError, concrete, fold, index_values, scan, trips
 from fuse.ir.ops import Array
 from fuse.ir.plan import Kernel, Plan, TileLoop
-from fuse.ir.program import Buffer, Call, Check, Window
+from fuse.ir.program import Buffer, Call, Check, Repeated, Window
 from fuse.ir.stage import Choose, Compute, Load, Number, Position, Stage, Stages
 
 
@@ -62,11 +62,12 @@ def interpret(
 ) -> list[Array]:
     """Return the outputs; stores to inputs change `inputs`."""
     memory = Memory(inputs, symbols)
-    with np.errstate(all="ignore"):
-        for step in program.steps:
+
+    def run(steps: Sequence[object]) -> None:
+        for step in steps:
             match step:
                 case Stage():
-                    _run_stage(step, [range(length) for length in concrete(step.shape, symbols)], memory)
+                    _run_stage(step, [range(length) for length in concrete(step.shape, memory.symbols)], memory)
                 case Kernel():
                     for loop in step.loops:
                         run_loop(loop, memory)
@@ -75,6 +76,16 @@ def interpret(
                     memory.update({buffer: array for buffer, array in zip(step.results, results) if buffer})
                 case Check() if not memory[step.buffer]:
                     raise CheckError
+                case Repeated():
+                    outer = {*memory, *step.reads}
+                    for known in trips(step.counter, memory.symbols):
+                        memory.symbols = known
+                        run(step.steps)
+                        for buffer in memory.keys() - outer:
+                            del memory[buffer]
+
+    with np.errstate(all="ignore"):
+        run(program.steps)
     return [memory[buffer] for buffer in program.outputs]
 
 

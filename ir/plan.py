@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from fuse.ir.graph import Line
 from fuse.ir.index import Index, Shape, Symbol
-from fuse.ir.program import Buffer, Call, Check
+from fuse.ir.program import Buffer, Call, Check, Repeated, all_steps
 from fuse.ir.stage import Stage
 
 
@@ -74,6 +74,17 @@ class Kernel:
 
     loops: tuple[TileLoop, ...]
 
+    @property
+    def reads(self) -> list[Buffer]:
+        return list(dict.fromkeys(buffer for loop in self.loops for buffer in loop.reads))
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return list(dict.fromkeys(buffer for loop in self.loops for buffer in loop.writes))
+
+
+Step: TypeAlias = "Kernel | Call | Check | Repeated[Step]"
+
 
 class Refused(NamedTuple):
     """Why the value made at `line` is not computed in the kernel of its consumer at `consumer`."""
@@ -88,10 +99,10 @@ class Refused(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    steps: tuple[Kernel | Call | Check, ...]
+    steps: tuple[Step, ...]
     outputs: tuple[Buffer, ...]
     refusals: tuple[Refused, ...]
 
     @property
     def kernels(self) -> list[Kernel]:
-        return [step for step in self.steps if isinstance(step, Kernel)]
+        return [step for step in all_steps(self.steps) if isinstance(step, Kernel)]

@@ -7,10 +7,10 @@ from itertools import count
 from typing import Any
 
 from fuse.ir import loops
-from fuse.ir.graph import Graph, Node
+from fuse.ir.graph import Graph, Node, Repeat
 from fuse.ir.ops import DType
 from fuse.ir.plan import Kernel, Plan, TileLoop
-from fuse.ir.program import Call, Check
+from fuse.ir.program import Call, Check, Repeated
 from fuse.ir.stage import Choose, Compute, Load, Number, Position, Stage, Stages
 
 
@@ -27,12 +27,14 @@ def _indented(lines: Iterator[str]) -> Iterator[str]:
 
 
 def format_graph(graph: Graph) -> str:
-    common = {field.name for field in fields(Node)} | {"function"}
-    lines = []
+    common = {field.name for field in fields(Node)} | {"function", "body"}
+    lines: list[str] = []
     for node in graph.nodes:
         details = [f"{f.name}={getattr(node, f.name)!s}" for f in fields(node) if f.name not in common]
         call = f"{type(node).__name__.lower()}({', '.join([*map(repr, node.args), *details])})"
         lines.append(f"{node!r}: {format_type(node.dtype, node.shape)} = {' '.join(call.split())}")
+        if isinstance(node, Repeat):
+            lines += _indented(iter(format_graph(node.body).splitlines()[:-1]))
     lines += [f"check {check!r}" for check in graph.checks]
     lines += [f"write {write.target!r} = {write.node!r}" for write in graph.writes]
     return "\n".join([*lines, "return " + ", ".join(repr(output.node) for output in graph.outputs)])
@@ -44,7 +46,7 @@ def _access(load: Load) -> str:
 
 def _stage(stage: Stage) -> Iterator[str]:
     names: list[str] = []
-    steps = []
+    steps: list[str] = []
     for term in stage.body:
         args = [names[arg] for arg in term.args]
         match term:
@@ -64,7 +66,7 @@ def _stage(stage: Stage) -> Iterator[str]:
     yield from _indented(iter(steps))
 
 
-def _step(step: Stage | Kernel | Call | Check) -> Iterator[str]:
+def _step(step: Stage | Kernel | Call | Check | Repeated[Any]) -> Iterator[str]:
     match step:
         case Stage():
             yield from _stage(step)
@@ -76,6 +78,9 @@ def _step(step: Stage | Kernel | Call | Check) -> Iterator[str]:
             yield f"{results} = {step.name}({', '.join(str(window.buffer) for window in step.args)})"
         case Check():
             yield f"check {step.buffer}"
+        case Repeated():
+            yield f"repeat {step.counter} < {step.counter.trips}"
+            yield from _indented(line for inner in step.steps for line in _step(inner))
 
 
 def _tile_loop(loop: TileLoop) -> Iterator[str]:

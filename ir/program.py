@@ -1,12 +1,15 @@
 """A compiled graph as the runtime sees it: machine code, buffers, and the steps that use them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from fuse.ir.graph import Line
-from fuse.ir.index import Index, Shape, product
+from fuse.ir.index import Counter, Index, Shape, product
 from fuse.ir.ops import Array, DType
+
+S = TypeVar("S")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,7 +82,30 @@ class Check:
     line: Line
 
 
-Step: TypeAlias = Launch | Call | Check
+@dataclass(frozen=True, eq=False)
+class Repeated(Generic[S]):
+    """Runs its steps for each value of the counter, at least once."""
+
+    counter: Counter
+    steps: tuple[S, ...]
+    reads: tuple[Buffer, ...]
+    """The buffers from outside that the steps use."""
+    writes: tuple[Buffer, ...]
+    can_fail: bool
+    line: Line
+
+    def with_steps(self, steps: Iterable[T]) -> "Repeated[T]":
+        return Repeated(self.counter, tuple(steps), self.reads, self.writes, self.can_fail, self.line)
+
+
+Step: TypeAlias = "Launch | Call | Check | Repeated[Step]"
+
+
+def all_steps(steps: Iterable[Any]) -> Iterator[Any]:
+    """The steps in order, each repeat followed by its own."""
+    for step in steps:
+        yield step
+        yield from all_steps(step.steps) if isinstance(step, Repeated) else ()
 
 
 @dataclass(frozen=True)
@@ -95,3 +121,4 @@ class Program:
     """Where each temporary starts in the arena, in bytes: always a multiple of 64."""
     arena_bytes: Index
     kernels: int
+    """A repeat's are counted once."""

@@ -13,7 +13,7 @@ from fuse.ir import ops
 from fuse.ir.graph import Line
 from fuse.ir.index import Axis, Index, Lookup, Shape, atoms, dot, estimate, is_nonnegative, product
 from fuse.ir.ops import INT64, DType
-from fuse.ir.program import Buffer, Call, Check
+from fuse.ir.program import Buffer, Call, Check, Repeated
 
 
 @dataclass(frozen=True)
@@ -212,9 +212,32 @@ class Stage:
         return replace(self, **{"body": terms, "store": change(self.store), **fields})
 
 
+Step: TypeAlias = "Stage | Call | Check | Repeated[Step]"
+
+
+def reads(step: Stage | Call | Check | Repeated[Any]) -> Sequence[Buffer]:
+    if isinstance(step, Stage):
+        return list(dict.fromkeys(load.buffer for load in step.loads))
+    if isinstance(step, Call):
+        return [window.buffer for window in step.args]
+    return [step.buffer] if isinstance(step, Check) else step.reads
+
+
+def writes(step: Stage | Call | Check | Repeated[Any]) -> Sequence[Buffer]:
+    if isinstance(step, Stage):
+        return [step.store.buffer]
+    if isinstance(step, Call):
+        return [buffer for buffer in step.results if buffer]
+    return [] if isinstance(step, Check) else step.writes
+
+
+def can_fail(step: object) -> bool:
+    return isinstance(step, Call | Check) or (isinstance(step, Repeated) and step.can_fail)
+
+
 @dataclass(frozen=True)
 class Stages:
     """A graph as steps that run in order. Those that write an input follow every call and check."""
 
-    steps: tuple[Stage | Call | Check, ...]
+    steps: tuple[Step, ...]
     outputs: tuple[Buffer, ...]

@@ -7,8 +7,8 @@ from fuse.ir import loops
 from fuse.ir.index import Axis, Index, Shape, atoms, total
 from fuse.ir.ops import BOOL, INT64, OPS
 from fuse.ir.plan import Kernel, Plan
-from fuse.ir.program import Buffer, Call, Check
-from fuse.ir.stage import Compute, Load, Stage, Stages, indices
+from fuse.ir.program import Call, all_steps
+from fuse.ir.stage import Compute, Load, Stage, Stages, Step, can_fail, indices, reads, writes
 
 
 class MalformedError(Exception):
@@ -63,6 +63,11 @@ def _verify_node(node: g.Node) -> None:
             _require(len(index) == len(node.args[0].shape), node, "has an index of the wrong length")
             _require(all((i.dtype, i.shape) == (INT64, points.shape) for i in index), node, "has a mistyped index")
             _require(points.dtype == node.args[0].dtype, node, "casts implicitly")
+        case g.Repeat(body=body):
+            verify_graph(body)
+            inputs = [inner for inner in body.nodes if isinstance(inner, g.Input)]
+            fits = all((node.args[i.slot].dtype, node.args[i.slot].shape) == (i.dtype, i.shape) for i in inputs)
+            _require(fits and not body.outputs, node, "has a body that does not fit its operands")
         case g.Reduce():
             _require(_can_fold(node.combiner), node, f"cannot fold with {node.combiner}")
 
@@ -83,28 +88,23 @@ def _verify_stage(stage: Stage) -> None:
 
 def verify_steps(program: Stages | Plan) -> None:
     """Each value is complete before it is read, and nothing that can fail follows a store to an input."""
-    flat: list[Stage | Call | Check] = []
-    for step in program.steps:
+    flat: list[Step] = []
+    for step in all_steps(program.steps):
         for loop in step.loops if isinstance(step, Kernel) else ():
             _require(all(len({s.shape for s in nest.stages}) == 1 for nest in loop.nests), step, "mixes domains")
             flat += loop.stages
         flat += [] if isinstance(step, Kernel) else [step]
-    # A buffer that scatters fill may be read before its first store, as `np.empty` may.
-    pending = {step.store.buffer for step in flat if isinstance(step, Stage) and step.kind in ("fold", "scan")}
-    pending |= {buffer for step in flat if isinstance(step, Call) for buffer in step.results if buffer}
+    # A buffer that maps fill may be read before its first store, as one from `np.empty` may.
+    makers = [s for s in flat if isinstance(s, Call) or (isinstance(s, Stage) and s.kind in ("fold", "scan"))]
+    pending = {buffer for step in makers for buffer in writes(step)}
     has_written_input = False
     for step in flat:
-        read: Sequence[Buffer]
         if isinstance(step, Stage):
             _verify_stage(step)
-            read, written = [load.buffer for load in step.loads], [step.store.buffer]
-            has_written_input |= step.store.buffer.home == "input"
-        else:
-            _require(not has_written_input, step, "can fail after an input has changed")
-            read = [step.buffer] if isinstance(step, Check) else [window.buffer for window in step.args]
-            written = [buffer for buffer in step.results if buffer] if isinstance(step, Call) else []
-        _require(pending.isdisjoint(read), step, "reads a value that a later step makes")
-        pending.difference_update(written)
+        has_written_input |= any(buffer.home == "input" for buffer in writes(step))
+        _require(not (has_written_input and can_fail(step)), step, "can fail after an input has changed")
+        _require(pending.isdisjoint(reads(step)), step, "reads a value that a later step makes")
+        pending.difference_update(writes(step))
 
 
 def verify_routine(routine: loops.Routine) -> None:

@@ -12,8 +12,8 @@ from fuse.codegen.lower import lower
 from fuse.codegen.program import generate
 from fuse.ir import call, interpret_loops, interpret_steps
 from fuse.ir.builder import GraphBuilder
-from fuse.ir.graph import Graph, Output, Write
-from fuse.ir.index import Symbol, clamp, dense_strides, hint, piecewise, positions, product
+from fuse.ir.graph import Extern, Graph, Output, Repeat, Write, ancestors
+from fuse.ir.index import Counter, Symbol, clamp, dense_strides, hint, piecewise, positions, product
 from fuse.ir.interpret_graph import concrete
 from fuse.ir.ops import BOOL, INT64
 from fuse.ir.target import named_target
@@ -24,13 +24,17 @@ from fuse.runtime.variant import Variant
 
 def cramped(target):
     """A machine whose caches are so small that tiny arrays are tiled, split, packed and threaded."""
-    return dataclasses.replace(target, l1_bytes=512, l2_bytes=4096, run_bytes=16, grain=1, cores=2)
+    return dataclasses.replace(target, l1_bytes=512, l2_bytes=4096, l3_bytes=4096, run_bytes=16, grain=1, cores=2)
 
 
 def runnable_targets():
     """The host, and each lesser level of x86-64 that it can run."""
     names = ["native", "x86-64-v3", "x86-64"] if "avx2" in named_target("native").features else ["native"]
     return [named_target(name) for name in names]
+
+
+def _checks(nodes):
+    return tuple(node for node in nodes if isinstance(node, Extern) or (isinstance(node, Repeat) and node.body.checks))
 
 
 def _sorted_rows(x):
@@ -50,18 +54,18 @@ class RandomGraph:
         self.lengths = [symbol.expr if symbol else n for symbol, n in zip(symbols, lengths)]
         self.shape = tuple(r.sample(self.lengths, r.choice([1, 2, 2, 2, 3])))
         self.pool = [self._input(self.shape)]
-        self.written = {}
+        self.written, self.depth = {}, 0
         for _ in range(r.randint(2, size)):
             self.pool.append(getattr(self, r.choice(steps or self.STEPS))(self._recent()))
         used = {arg for node in self.pool for arg in node.args}
         results = [node for node in self.pool[1:] if r.random() < (0.1 if node in used else 0.7)] or self.pool[-1:]
         outputs = [Output(node, tuple(r.sample(range(len(node.shape)), len(node.shape)))) for node in results]
         outputs = [o if r.random() < 0.3 else Output(o.node, tuple(sorted(o.order))) for o in outputs]
-        checks = tuple(node.args[0] for node in self.pool if type(node).__name__ == "Result")
+        checks = _checks(ancestors([*self.pool, *self.written.values()]))
         self.graph = Graph(tuple(outputs), tuple(Write(*pair) for pair in self.written.items()), checks)
 
     STEPS = (*["_map"] * 6, *["_reduce"] * 3, *["_view"] * 3, "_stencil", "_stencil", "_concat", "_scan", "_gather")
-    STEPS += ("_store", "_store", "_scatter", "_product", "_extern", "_write")
+    STEPS += ("_store", "_store", "_scatter", "_product", "_extern", "_write", "_repeat")
 
     def _recent(self):
         return self.random.choice(self.pool[-self.random.choice([1, 2, 4, 99]) :])
@@ -226,6 +230,30 @@ class RandomGraph:
             self.builder.extern("sort", _sorted_rows, [x]), 0, x.dtype, x.shape, range(len(x.shape))
         )
 
+    def _repeat(self, x):
+        """A loop that updates x from itself and from another array, at a position or over a part that shrinks."""
+        if not x.shape or hint(x.shape[0]) < 3 or self.depth > 1:
+            return x
+        r, n = self.random, x.shape[0]
+        args = [x, self._like(x.shape)]
+        counter = Counter(f"k{self.depth}", r.choice([2, n - 2]), self.depth)
+        outer, k = (self.builder, self.pool, self.depth), counter.expr
+        self.builder = b = GraphBuilder()
+        self.pool, self.depth = [b.input(slot, x.dtype, x.shape) for slot in range(2)], self.depth + 1
+        first, second = self.pool
+        length, source, target = r.choice([(1, k, k + 1), (n - 1 - k, k, k + 1), (k + 2, 0, 0)])
+        parts = [b.view(node, *self._along(x, 0, length, lambda i: i + source)) for node in self.pool]
+        value = self._small(b.map("add", parts))
+        if r.random() < 0.3:
+            value = b.map("maximum", [value, b.broadcast(b.reduce("minimum", value, [0]), value.shape)])
+        writes = [Write(first, b.store(first, self._along(x, 0, length, lambda i: i + target)[1], value))]
+        step = r.choice([None, self._repeat, self._extern, lambda _: first])
+        writes += [Write(second, step(writes[0].node))] if step else []
+        body = Graph((), tuple(writes))
+        body = Graph((), body.writes, _checks(body.nodes))
+        self.builder, self.pool, self.depth = outer
+        return self.builder.carried(self.builder.repeat(body, counter, args), r.randrange(len(writes)))
+
     def run(self, runner):
         """What `runner(arrays)` returns, followed by the inputs as it leaves them."""
         arrays = [_same_layout(array) for array in self.arrays]
@@ -251,8 +279,8 @@ class RandomGraph:
         def run_loop(loop, memory):
             routine = lower(loop, target)
             verify_routine(routine)
-            (tiles,) = concrete([product(axis.tiles for axis in loop.axes)], self.symbols)
-            interpret_loops.interpret(routine, tiles, memory, self.symbols)
+            (tiles,) = concrete([product(axis.tiles for axis in loop.axes)], memory.symbols)
+            interpret_loops.interpret(routine, tiles, memory, memory.symbols)
 
         return lambda arrays: interpret_steps.interpret(plan, arrays, self.symbols, run_loop)
 

@@ -1,13 +1,14 @@
 """Writes code for the runtime's register machine: instructions, sizes and sources."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from fuse.ir.call import Apply, Argument, Computed, Held, Size, Source
-from fuse.ir.index import Atom, Index, Piecewise, Quotient, Shape, atoms, terms
+from fuse.ir.index import Atom, Counter, Index, Piecewise, Quotient, Shape, atoms, terms
 from fuse.ir.ops import Array, DType
 from fuse.runtime import library
 from fuse.runtime.capi import c_address, new_tuple
@@ -24,7 +25,7 @@ def is_register(operand: Operand) -> bool:
 
 
 class Assembler:
-    """Code has no branches, so whatever has been computed once can be used from then on."""
+    """Every instruction runs, so whatever has been computed once can be used until its loop ends."""
 
     def __init__(self) -> None:
         self.words = [0] * len(HEADER)
@@ -57,6 +58,20 @@ class Assembler:
         if key not in self._known:
             self._known[key] = self.compute(op, *operands, registers=registers)
         return self._known[key]
+
+    @contextmanager
+    def repeat(self, counter: Counter) -> Iterator[None]:
+        """Run the code written inside for each value of the counter."""
+        trips, mark = self.size(counter.trips), self.own("PyLong_FromSsize_t", 0)
+        outer = self.atoms, self._known, self._sizes
+        trip = self.compute(Op.MULTIPLY_ADD, 0, 0, 0)
+        self.atoms, self._known, self._sizes = {**self.atoms, counter: trip}, dict(self._known), dict(self._sizes)
+        start, outcome = len(self.words), self._outcome
+        yield
+        self.on_failure(outcome)
+        self.emit(Op.RELEASE, mark - REGISTER)
+        self.emit(Op.AGAIN, trip - REGISTER, trips, (len(self.words) - start) * WORD)
+        self.atoms, self._known, self._sizes = outer
 
     def on_failure(self, outcome: int) -> None:
         if outcome != self._outcome:

@@ -1,4 +1,4 @@
-"""A native register machine that runs a variant: straight-line code that any instruction may fail out of.
+"""A native register machine that runs a variant: code with counted loops, that any instruction may fail out of.
 
 Code is an array of words: a header, then instructions. An instruction is its opcode, the number of the
 register that it sets if it sets one, and its operands. An operand is a number, or `REGISTER + k` for the
@@ -45,6 +45,10 @@ class Op(IntEnum):
     """Like `CALL`, for a new reference, which is released at the end; fails on null. Takes two registers."""
     DROP = auto()
     """Releases the reference in its register early."""
+    AGAIN = auto()
+    """`trips, distance`: adds 1 to its register and, while that is below `trips`, goes back so many bytes."""
+    RELEASE = auto()
+    """Releases what has been owned since the reference in its register."""
     EQUAL = auto()
     """`a, b`: fails unless they are."""
     DIFFERENT = auto()
@@ -87,7 +91,7 @@ class _Instruction:
     def execute(self, op: Op, outcome: Variable, owned: Variable) -> Value:
         """Returns the address of the next instruction."""
         code = self.code
-        result = self.register() if op <= Op.DROP else self.frame
+        result = self.register() if op <= Op.RELEASE else self.frame
         match op:
             case Op.LOAD | Op.LOAD_BYTE:
                 address, offset = self.operands(2)
@@ -125,6 +129,12 @@ class _Instruction:
             case Op.DROP:
                 code.c("Py_DecRef", code.get(result))
                 code.fill(result, 0)
+            case Op.AGAIN:
+                (trips, distance), finished = self.operands(2), code.get(result) + 1
+                code.fill(result, finished)
+                return (finished < trips).select(self.start - distance, self.start + self.length)
+            case Op.RELEASE:
+                _release(code, owned, result)
             case Op.EQUAL | Op.DIFFERENT | Op.AT_LEAST:
                 a, b = self.operands(2)
                 self.fail_if(a.compare({Op.EQUAL: "!=", Op.DIFFERENT: "==", Op.AT_LEAST: "<"}[op], b))
@@ -138,6 +148,14 @@ class _Instruction:
                 code.jump("finished")
                 code.begin("unreachable")
         return self.start + self.length
+
+
+def _release(code: Code, owned: Variable, mark: Value) -> None:
+    with code.repeat() as leave_if:
+        leave_if(owned.get().eq(mark))
+        value, previous = code.fields(owned.get(), 2)
+        owned.set(previous)
+        code.c("Py_DecRef", value)
 
 
 def _settle_error(code: Code, outcome: Variable) -> None:
@@ -185,11 +203,7 @@ def interpret(code: Code, words: Value, arguments: Value) -> Value:
     code.begin("failed")
     _settle_error(code, outcome)
     code.begin("finished")
-    with code.repeat() as leave_if:
-        leave_if(owned.get().eq(0))
-        value, previous = code.fields(owned.get(), 2)
-        owned.set(previous)
-        code.c("Py_DecRef", value)
+    _release(code, owned, code.word(0))
     with code.when(spilled, rare=True):
         give_block(code, frame)
     return outcome.get()

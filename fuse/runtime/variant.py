@@ -8,7 +8,7 @@ import numpy as np
 from fuse.ir.call import Refusal, Trace
 from fuse.ir.index import Index, hint
 from fuse.ir.ops import Array
-from fuse.ir.program import Buffer, Call, Check, Launch, Program, Step, Window
+from fuse.ir.program import Buffer, Call, Check, Launch, Program, Repeated, Step, Window, all_steps
 from fuse.ir.target import Target
 from fuse.runtime.arrays import POOLED_BYTES, adopt_array, new_array, new_view
 from fuse.runtime.assembler import Assembler, Operand
@@ -65,22 +65,28 @@ class _Steps:
     def assemble(self) -> None:
         asm, program = self.asm, self.program
         asm.on_failure(RAISE)
-        last_use = {buffer: number for number, step in enumerate(program.steps) for buffer in _buffers(step)}
+        steps = list(all_steps(program.steps))
+        self.last_user = {buffer: step for step in steps for buffer in _buffers(step)}
+        # A repeat reads its buffers again after their last step, so they are kept to the end.
+        self.lasting = {*program.outputs, *(b for step in steps if isinstance(step, Repeated) for b in step.reads)}
         # Everything is allocated first, so that running out of memory changes no argument.
-        for buffer in dict.fromkeys([*program.outputs, *last_use]):
+        for buffer in dict.fromkeys([*program.outputs, *self.last_user]):
             self._provide(buffer)
         if program.offsets:
             self._allocate_arena()
-        returned = set(program.outputs)
-        for number, step in enumerate(program.steps):
+        self._run_all(program.steps)
+        asm.outputs = [self.owners[buffer] for buffer in program.outputs]
+
+    def _run_all(self, steps: Sequence[Step]) -> None:
+        asm = self.asm
+        for number, step in enumerate(steps):
             if number:
                 asm.expect(0, "PyErr_CheckSignals")
             self._run(step)
             asm.on_failure(RAISE)
             for buffer in dict.fromkeys(_buffers(step)):
-                if buffer.home == "result" and last_use[buffer] == number and buffer not in returned:
+                if buffer.home == "result" and self.last_user[buffer] is step and buffer not in self.lasting:
                     asm.drop(self.owners[buffer])
-        asm.outputs = [self.owners[buffer] for buffer in program.outputs]
 
     def _provide(self, buffer: Buffer) -> None:
         match buffer.home:
@@ -97,7 +103,7 @@ class _Steps:
     def _allocate_arena(self) -> None:
         size = self.program.arena_bytes
         # Python may keep a window for longer than the call, so then the arena has to be an object.
-        exposed = any(isinstance(step, Call) for step in self.program.steps)
+        exposed = any(isinstance(step, Call) for step in all_steps(self.program.steps))
         if isinstance(size, int) and size <= STACK_ARENA_BYTES and not exposed:
             self.arena = self.asm.reserve(size + SCRATCH_SLACK)
         else:
@@ -128,6 +134,10 @@ class _Steps:
             case Launch(function, params, tiles, scratch_bytes, work):
                 task = asm.array([self.kernels[function], *map(asm.size, (tiles, scratch_bytes, work))])
                 asm.expect(1, launch, task, asm.array([self._word(param) for param in params]))
+            case Repeated():
+                with asm.repeat(step.counter):
+                    self._run_all(step.steps)
+                    asm.expect(0, "PyErr_CheckSignals")
             case Check(buffer):
                 asm.on_failure(asm.held(step) + ABANDON)
                 asm.emit(Op.AT_LEAST, asm.compute(Op.LOAD_BYTE, self._address(buffer), 0), 1)

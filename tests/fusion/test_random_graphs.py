@@ -8,11 +8,11 @@ import pytest
 from fuse.fusion.cost import objection
 from fuse.fusion.legality import Group, with_halos
 from fuse.fusion.partition import partition
-from fuse.fusion.regions import Dependences, reads, writes
+from fuse.fusion.regions import Dependences
 from fuse.fusion.stages import to_stages
 from fuse.ir import interpret_graph, interpret_steps
 from fuse.ir.index import estimate
-from fuse.ir.stage import Stage
+from fuse.ir.stage import Stage, reads, writes
 from fuse.ir.target import current_target
 from fuse.ir.verify import verify_steps
 from fuse.pipeline import plan_graph

@@ -1,0 +1,215 @@
+"""The decorated function looks and travels like the original, and says plainly when it is not compiled."""
+
+import copy
+import functools
+import inspect
+import os
+import pickle
+import subprocess
+import sys
+import textwrap
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fuse
+import fuse.jitted
+from tests.differential import grid, same
+
+ROOT = Path(__file__).parents[1]
+
+
+@fuse.jit
+def scaled(x: np.ndarray, factor: float = 2.0, *, shift: float = 0.0) -> np.ndarray:
+    """Scale and shift."""
+    return x * factor + shift
+
+
+class Layer:
+    def __init__(self, gain):
+        self.gain = gain
+
+    @fuse.jit(strict=True)
+    def forward(self, x):
+        """Apply the gain."""
+        return self.inner(x) + self.offset(x) + self.twice(x)
+
+    @fuse.jit(strict=True)
+    def inner(self, x):
+        return x * self.gain
+
+    @fuse.jit(strict=True)
+    @staticmethod
+    def offset(x):
+        return x + 1
+
+    @fuse.jit(strict=True)
+    @classmethod
+    def twice(cls, x):
+        return x * 2
+
+
+def python(code, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        cwd=ROOT,
+    )
+    return done.stdout + done.stderr
+
+
+def test_name_doc_and_signature_are_kept():
+    assert (scaled.__name__, scaled.__doc__, scaled.__module__) == ("scaled", "Scale and shift.", __name__)
+    assert inspect.signature(scaled) == inspect.signature(scaled.__wrapped__)
+    method = Layer(1.0).forward
+    assert (method.__name__, method.__doc__, str(inspect.signature(method))) == ("forward", "Apply the gain.", "(x)")
+
+
+def test_static_type_is_kept(tmp_path):
+    (tmp_path / "user.py").write_text(
+        textwrap.dedent("""
+        import fuse
+
+        @fuse.jit
+        def f(x: int, *, y: str) -> bytes: return b""
+
+        class C:
+            @fuse.jit(strict=True)
+            def m(self, x: int) -> float: return 0.0
+
+        reveal_type(f(1, y=""))
+        reveal_type(C().m(1))
+        f("wrong", y="")
+        C().m("wrong")
+        """)
+    )
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", str(tmp_path / "user.py")]
+    report = subprocess.run(command, capture_output=True, text=True, cwd=ROOT).stdout.replace("builtins.", "")
+    assert ('"bytes"' in report, '"float"' in report, report.count("[arg-type]")) == (True, True, 2), report
+
+
+def test_methods_see_their_own_object_and_share_code():
+    x, before = grid(0), Layer.forward.stats().compilations
+    for gain in (2.0, 3.0):
+        same(Layer(gain).forward(x), x * gain + (x + 1) + x * 2)
+    assert Layer.forward.stats().compilations - before <= 1
+    layer = Layer(1.0)
+    assert layer.forward == layer.forward != Layer(1.0).forward
+    assert len(layer.forward.explain(x).kernels) == 1
+    same((Layer.offset(x), layer.twice(x)), (x + 1, x * 2))
+
+
+def test_other_callables_can_be_decorated():
+    x = grid(0)
+    for function in (np.sqrt, functools.partial(np.add, 2.0), Layer(3.0).inner, scaled):
+        decorated = fuse.jit(function, strict=True)
+        same(decorated(abs(x)), function(abs(x)))
+        assert decorated.stats().kernel_calls == 1
+
+
+def test_what_is_not_callable_is_refused():
+    with pytest.raises(TypeError, match="takes a function, not int"):
+        fuse.jit(3)
+
+
+def test_functions_and_methods_pickle():
+    x = grid(0)
+    assert pickle.loads(pickle.dumps(scaled)) is scaled
+    assert copy.deepcopy(scaled) is scaled
+    same(pickle.loads(pickle.dumps(Layer(3.0).inner))(x), x * 3)
+    same(pickle.loads(pickle.dumps(fuse.jit(np.negative)))(x), -x)
+
+
+def test_function_of_a_script_pickles():
+    code = """
+        import pickle, numpy as np, fuse
+        @fuse.jit
+        def f(x, k=2): return x * k
+        g = pickle.loads(pickle.dumps(f))
+        print(g(np.ones(2)), g.stats().kernel_calls, g.__name__, pickle.loads(pickle.dumps(g))(np.ones(1)))"""
+    assert python(code) == "[2. 2.] 1 f [2.]\n"
+
+
+def test_stats_count_calls_kernels_traces_and_compilations():
+    f = fuse.jit(lambda x: np.sort(x * 2) + 1)
+    assert f.stats() == (0, 0, 0, 0)
+    for x in (grid(0), grid(1), grid(2, dtype="f4"), np.ma.array(grid(3))):
+        f(x)
+    assert f.stats()._asdict() == {"calls": 4, "kernel_calls": 6, "traces": 3, "compilations": 2}
+
+
+def test_strict_names_the_line_and_the_cause_and_runs_nothing():
+    log = []
+
+    @fuse.jit(strict=True)
+    def f(x):
+        log.append(x)
+
+    line = f.__wrapped__.__code__.co_firstlineno + 2
+    with pytest.raises(fuse.FallbackError, match=rf"test_decorator.py:{line}: .*append"):
+        f(grid(0))
+    assert log == []
+
+
+def test_strict_still_raises_numpys_own_errors():
+    with pytest.raises(ValueError, match="could not be broadcast"):
+        fuse.jit(lambda a, b: a + b, strict=True)(grid(0, 3), grid(0, 4))
+    with pytest.raises(IndexError):
+        fuse.jit(lambda a, k: a[k], strict=True)(grid(0, 3), np.array([3]))
+
+
+def test_fault_in_the_compiler_warns_once_and_gives_numpys_answer(monkeypatch):
+    monkeypatch.setattr(fuse.jitted, "compile_graph", lambda *_: 1 / 0)
+    f = fuse.jit(lambda x: x + 1)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for dtype in ("f8", "f8", "f4"):
+            same(f(grid(0, dtype=dtype)), grid(0, dtype=dtype) + 1)
+    assert [(w.category, w.filename) for w in caught] == [(fuse.CompilerWarning, __file__)]
+    with pytest.raises(ZeroDivisionError):
+        fuse.jit(lambda x: x + 1, strict=True)(grid(0))
+
+
+def test_function_that_keeps_needing_new_traces_settles_in_numpy(monkeypatch):
+    monkeypatch.setattr(fuse.jitted, "FREE_TRACES", 3)
+    f = fuse.jit(lambda x, name: x * len(name))
+    for count in range(10):
+        same(f(grid(0), "a" * count), grid(0) * count)
+    assert f.stats().traces == 3
+    assert "too often" in f.explain().reason
+
+
+REPORT = """
+    import sys, numpy as np, fuse
+    f = fuse.jit(lambda x: np.exp(x).sum())
+    assert "llvmlite" not in sys.modules
+    f(np.ones(999, "f4"))
+    e = f.explain()
+    code = "".join(kernel.assembly for kernel in e.kernels)
+    print(e.mode, fuse.get_num_threads(), [r for r in ("xmm", "ymm", "zmm") if r in code][-1:], "numba" in sys.modules)"""
+
+
+def test_environment_can_disable_compiling():
+    assert python(REPORT, FUSE_DISABLE="1", FUSE_NUM_THREADS="3") == "numpy 3 [] False\n"
+
+
+@pytest.mark.parametrize(("name", "register"), [("x86-64-v3", "ymm"), ("x86-64", "xmm")])
+def test_environment_selects_a_lesser_target(name, register):
+    if "avx2" not in fuse.jitted.current_target().features:
+        pytest.skip("needs a processor with AVX2")
+    assert python(REPORT, FUSE_TARGET=name, FUSE_NUM_THREADS="1") == f"replay 1 ['{register}'] False\n"
+
+
+def test_unknown_target_is_a_clear_error():
+    assert "FUSE_TARGET is 'z80'; this machine can run native" in python(REPORT, FUSE_TARGET="z80")
+
+
+def test_example_prints_the_plan_the_error_and_the_speed_up():
+    report = python("import runpy; runpy.run_path('examples/layer_norm.py', run_name='__main__')")
+    assert "1 kernel, no temporaries" in report
+    assert float(report.split("from NumPy: ")[1].split()[0]) < 1e-5
+    assert report.endswith("x faster\n")

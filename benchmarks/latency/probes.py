@@ -1,8 +1,10 @@
 """The measurements of waiting, each for a process that has not loaded fuse yet."""
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from functools import partial
 from typing import Any
 
@@ -26,7 +28,11 @@ LENGTHS = range(9, 509)
 
 def import_seconds() -> list[float]:
     """NumPy's and then fuse's, in bare interpreters: the harness has imported modules that fuse would pay for."""
-    runs = [subprocess.check_output([sys.executable, "-c", IMPORTS]).split() for _ in range(MIN_SAMPLES)]
+    with tempfile.TemporaryDirectory(prefix="fuse-benchmark-") as bytecode:
+        # An installed package has its bytecode, which a checkout may lack; the first run writes it.
+        env = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, "-c", IMPORTS]
+        _, *runs = [subprocess.check_output(command, env=env).split() for _ in range(1 + MIN_SAMPLES)]
     return [statistics.median(map(float, times)) for times in zip(*runs)]
 
 

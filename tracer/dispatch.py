@@ -10,7 +10,10 @@ from fuse.tracer.recording import refuse
 F = TypeVar("F", bound=Callable[..., Any])
 
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
-"""By function, operator, or attribute of `np.ndarray`. `np.ufunc.__call__` stands for every ufunc."""
+"""By function, operator, attribute of `np.ndarray`, or `(operator.getitem, object)`.
+
+`np.ufunc.__call__` stands for every ufunc.
+"""
 
 
 def implements(*functions: Any, method: str = "") -> Callable[[F], F]:

@@ -22,9 +22,11 @@ from fuse.tracer.recording import attempt, builder, current, refuse
 
 EXTERNS = {
     "numpy": "sort argsort partition argpartition lexsort searchsorted digitize interp median nanmedian percentile "
-    "quantile nanpercentile nanquantile nanargmax nanargmin cov corrcoef isin unwrap i0 vander sort_complex",
-    "numpy.fft": "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn",
-    "numpy.linalg": "solve inv pinv det slogdet cholesky qr svd svdvals eigh eigvalsh matrix_rank cond",
+    "quantile nanpercentile nanquantile nanargmax nanargmin cov corrcoef isin unwrap i0 vander sort_complex "
+    "block choose resize ediff1d cumulative_sum cumulative_prod",
+    "numpy.fft": "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn fftshift ifftshift",
+    "numpy.linalg": "solve inv pinv det slogdet cholesky qr svd svdvals eigh eigvalsh matrix_rank cond "
+    "matrix_power multi_dot vector_norm matrix_norm",
 }
 """The types and shapes of their results follow from those of their operands."""
 
@@ -43,11 +45,11 @@ _LESSER_LENGTH = ("linalg.qr", "linalg.svd", "linalg.svdvals")
 MAX_FOLDED_SIZE = 1 << 20
 
 
-_METHODS = (np.ndarray.argsort, np.ndarray.argpartition, np.ndarray.searchsorted)
+METHODS = (np.ndarray.argsort, np.ndarray.argpartition, np.ndarray.searchsorted)
 
 
 def is_pure(function: Any) -> bool:
-    return function in _METHODS or _is_listed(function, EXTERNS) or _is_listed(function, CONSTANT_ONLY)
+    return function in METHODS or _is_listed(function, EXTERNS) or _is_listed(function, CONSTANT_ONLY)
 
 
 def _is_listed(function: Any, table: dict[str, str]) -> bool:
@@ -152,7 +154,12 @@ class _Expected(NamedTuple):
 
 def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants: list[Any]) -> Any:
     made_up = list(map(_rehearsal_operand, operands, constants))
-    example = run(*made_up)
+    try:
+        example = run(*made_up)
+    except Exception:
+        # Operands of other sizes may be accepted.
+        _pin_lengths(operands)
+        raise
     parts = _as_tuple(example)
     if any(
         not isinstance(p, np.ndarray | np.generic) or any(np.may_share_memory(p, m) for m in made_up) for p in parts
@@ -161,9 +168,7 @@ def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants
     lengths = None if name in _LESSER_LENGTH else _following_lengths(run, operands, constants, parts)
     if lengths is None:
         lengths = [list(part.shape) for part in parts]
-        for a in operands:
-            for length in a.shape:
-                sizes.pin(length)
+        _pin_lengths(operands)
     expected = [_Expected(as_dtype(part.dtype), order_of(part), found) for part, found in zip(parts, lengths)]
 
     def function(*values: ops.Array) -> tuple[ops.Array, ...]:
@@ -177,6 +182,12 @@ def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants
         for k, (e, part) in enumerate(zip(expected, parts))
     ]
     return tuple.__new__(type(example), results) if isinstance(example, tuple) else results[0]
+
+
+def _pin_lengths(operands: list[Array]) -> None:
+    for a in operands:
+        for length in a.shape:
+            sizes.pin(length)
 
 
 def _following_lengths(

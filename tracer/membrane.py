@@ -3,6 +3,7 @@
 import enum
 import itertools
 import operator
+import os
 import sys
 from collections import namedtuple
 from types import (
@@ -32,6 +33,7 @@ _TEXT: tuple[type, ...] = (str, bytes)
 PLAIN = (*_SINGLETONS, *_TEXT, int, float, complex, range)
 """Immutable types that the traced function handles directly."""
 
+_STANDARD_FILES = (os.path.dirname(enum.__file__), "<frozen")
 _BY_IDENTITY = (type, ModuleType, np.ufunc, type(np.sum), enum.Enum, MethodDescriptorType, WrapperDescriptorType)
 _NAMED_TUPLE_NAMES = {*vars(namedtuple("Empty", "")), *"__annotations__ __orig_bases__ __firstlineno__".split()}  # noqa: SIM905
 
@@ -40,7 +42,8 @@ def is_foreign(function: Any) -> bool:
     """Whether a value is a function that is not traced into: native, or from a library that soon calls native code."""
     if type(function) is FunctionType:
         package = str(function.__globals__.get("__name__")).partition(".")[0]
-        return package in ("numpy", "scipy", "numba", "fuse") or package in sys.stdlib_module_names
+        is_standard = package in sys.stdlib_module_names and function.__code__.co_filename.startswith(_STANDARD_FILES)
+        return is_standard or package in ("numpy", "scipy", "numba", "fuse")
     return type(function) is BuiltinFunctionType and isinstance(function.__self__, ModuleType | NoneType)
 
 

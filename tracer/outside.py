@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import operator
+import sys
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fuse.ir.call import Held, Source
-from fuse.tracer import membrane, proxy
+from fuse.tracer import calls, membrane, proxy
 from fuse.tracer.decorated import Decorated
 from fuse.tracer.numbers import Number, Traced, kind_of, pin
 from fuse.tracer.recording import attempt, current, refuse
@@ -150,6 +151,9 @@ class Outside(Object):
         else:
             is_hidden = is_own and not issubclass(kind, type) and not hasattr(type(member), "__set__")
             is_plain = is_hidden or isinstance(member, _PLAIN_DESCRIPTORS) or not hasattr(type(member), "__get__")
+        if isinstance(member, functools.cached_property) and not is_own:
+            # Once NumPy has run the call the value is stored, and the refusal no longer applies.
+            membrane.ask(operator.contains, *membrane.read(vars, value, self.source), name)
         if not is_plain or kind.__getattribute__ not in _PLAIN_LOOKUPS:
             refuse(f"uses {kind.__name__}.{name}")
 
@@ -181,6 +185,11 @@ class Outside(Object):
             if name in ("hash", "eq", "ne", "str", "repr", "format", "bool", "or", "ror"):
                 method = getattr(self.kind, f"__{name}__", None)
                 return membrane.lift(attempt(method or function, self.value, *operands))
+        if name == "getitem" and self.is_constant and _is_library(self.kind):
+            if self.value is np.s_:
+                return others[0]
+            if calls.is_traced((function, self.value)):
+                return calls.call_traced((function, self.value), others, {})
         is_inherited = class_member(self.kind, f"__{name}__") is class_member(tuple, f"__{name}__")
         if name in ("iter", "len", "getitem") and is_inherited:
             return attempt(function, self.read(_tuple_items), *others)
@@ -211,7 +220,9 @@ def _tuple_items(value: tuple[Any, ...]) -> tuple[Any, ...]:
 def _is_library(value: Any) -> bool:
     if isinstance(value, types.ModuleType):
         return value.__name__.partition(".")[0] in _LIBRARIES
-    return isinstance(value, type) and value.__module__ in _LIBRARIES
+    # A class made by `exec` may claim to be from `builtins`.
+    home = sys.modules.get(value.__module__) if isinstance(value, type) else None
+    return home is not None and _is_library(home) and getattr(home, value.__name__, None) is value
 
 
 def _as_key(key: Any) -> Any:

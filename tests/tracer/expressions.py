@@ -78,6 +78,10 @@ FAMILIES = {
         lambda x, y, k: (x.astype("c8"), x.astype(x.dtype, copy=False), np.complex64(x.max()), x.dtype.type(1)),
         lambda x, y, k: (np.asfortranarray(x), np.array(x, ndmin=5), np.hanning(5), np.triu_indices(3, 1)),
     ],
+    "grids": [
+        lambda x, y, k: (np.mgrid[: len(x), 1:7:2], np.ogrid[-1:1:7j, 0:2:0.3], np.mgrid[0:1:5j], np.ogrid[0.5:3]),
+        lambda x, y, k: (np.r_[0, x[0, 0], 2.5], np.r_[x, y], np.c_[x[0], y[0, :, 0]], np.c_[x, y], x[np.s_[1:, 0]]),
+    ],
     "views": [
         lambda x, y, k: (x[0], x[-1, 1:], x[::-1, ..., ::2], x[:, None, -3:9], x[5:1:-2], x[3:1], x[...], x[0, 0, -1]),
         lambda x, y, k: (x.T, x.transpose(1, 0, 2), x.mT, np.swapaxes(x, 0, 1), np.moveaxis(x, 0, -1), (x * 2).T),

@@ -10,7 +10,7 @@ import pytest
 from fuse.ir.call import Refusal
 from fuse.tracer import recording
 from fuse.tracer.trace import History, trace
-from tests.differential import grid, same
+from tests.differential import grid, raised, same
 
 LOG = []
 COUNTS = collections.defaultdict(int)
@@ -113,6 +113,18 @@ def test_refusal_names_its_cause_and_changes_nothing(function, reason):
 def test_refusal_points_at_the_line():
     refusal = trace(hides_the_refusal, (grid(0),), {}, History())
     assert refusal.line.number == hides_the_refusal.__code__.co_firstlineno + 2
+
+
+def test_a_refusal_lasts_no_longer_than_its_cause(lenient_jit):
+    class Model:
+        @functools.cached_property
+        def matrix(self):
+            return np.eye(10)
+
+    f, model = lenient_jit(lambda model, b: np.linalg.solve(model.matrix, b)), Model()
+    outcomes = [raised(f, model, np.ones(length)) for length in (10, 11, 12, 10)]
+    assert outcomes == [None, ValueError, ValueError, None]
+    assert f.stats().traces == 4
 
 
 def test_a_long_trace_is_given_up(monkeypatch):

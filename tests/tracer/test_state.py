@@ -47,6 +47,15 @@ def test_a_global_that_hides_a_builtin_is_seen(jit, monkeypatch):
     same(f(x), -x)
 
 
+def test_a_class_made_by_exec_is_not_taken_for_a_builtin(jit):
+    space = {}
+    exec("class Settings: gain = 2.0", space)
+    settings = space["Settings"]
+    f = jit(lambda x: x * settings.gain)
+    for settings.gain in (2.0, 3.0):
+        same(f(grid(0)), grid(0) * settings.gain)
+
+
 def test_fresh_lambdas_and_partials_share_a_trace(jit):
     f = jit(lambda x, inner, outer: outer(inner(x)))
     for gain in (1.5, 2.5, -3.0):

@@ -1,8 +1,19 @@
 """NumPy's functions by family, each a short composition over the graph's few kinds of node."""
 
-import importlib
-import pkgutil
-
 # Importing a family enters its functions in the dispatch table.
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+from fuse.tracer.functions import (  # noqa: F401
+    creation,
+    elementwise,
+    grids,
+    indexing,
+    joins,
+    operators,
+    placing,
+    products,
+    rearranging,
+    reductions,
+    signals,
+    statistics,
+    ufuncs,
+    views,
+)

@@ -99,7 +99,12 @@ implements(np.astype)(lambda x, dtype, /, *, copy=True: astype(x, dtype, copy=co
 def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0) -> Array:
     dtype = None if dtype is None else as_dtype(dtype)
     a = as_ndarray(as_array(object, dtype))
-    result = astype(a, a.dtype if dtype is None else dtype, order or "K", copy=bool(copy is not None and as_flag(copy)))
+    result = astype(
+        a,
+        a.dtype if dtype is None else dtype,
+        "K" if order is None else order,
+        copy=bool(copy is not None and as_flag(copy)),
+    )
     if copy is not None and not copy and result is not object:
         refuse("cannot avoid a copy")
     missing = as_index(ndmin) - result.ndim
@@ -163,7 +168,7 @@ def arange(first: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) ->
             return iota(count, start, int(step))
         start = numbers.from_size(start)
     else:
-        count = sizes.length(as_index(numbers.pin(compute(_range_length, start, stop, step))))
+        count = sizes.length(as_index(numbers.pin(compute(range_length, start, stop, step))))
     if dtype.kind in "bc" or dtype == np.float16:
         refuse(f"makes a range of {dtype}")
     # NumPy converts the first two values, and steps by their difference.
@@ -174,7 +179,7 @@ def arange(first: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) ->
     return values
 
 
-def _range_length(start: float, stop: float, step: float) -> int:
+def range_length(start: float, stop: float, step: float) -> int:
     return max(0, math.ceil((stop - start) / step))
 
 

@@ -47,9 +47,17 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     return fresh(result.node)
 
 
-@implements(np.clip, method="clip")
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = MISSING, max: Any = MISSING) -> Any:
-    low, high = a_min if min is MISSING else min, a_max if max is MISSING else max
+@implements(np.clip)
+def clip_function(a: Any, a_min: Any = MISSING, a_max: Any = MISSING, **bounds: Any) -> Any:
+    given = [bound for bound in (a_min, a_max) if bound is not MISSING]
+    if given and (len(given) == 1 or bounds):
+        refuse("calls clip with one bound, or with bounds under both names")
+    return call(np.ndarray.clip, a, *given, **bounds)
+
+
+@implements(method="clip")
+def clip(a: Any, min: Any = None, max: Any = None) -> Any:
+    low, high = min, max
     if isinstance(a, Selection):
         return on_selections(clip, (a, low, high))
     a = as_array(a)

@@ -21,7 +21,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: An
     if not items or any(map(is_weak, items)):
         refuse("joins nothing, or Python numbers")
     parts = [ravel(item) if axis is None else as_array(item) for item in items]
-    first, axis = parts[0], as_axis(axis or 0, parts[0].ndim)
+    first, axis = parts[0], as_axis(0 if axis is None else axis, parts[0].ndim)
     shapes = [replaced(first.shape, axis, part.shape[axis]) if part.ndim == first.ndim else () for part in parts]
     if not all(shape and sizes.same_shape(part.shape, shape) for part, shape in zip(parts, shapes)):
         refuse("joins arrays whose shapes do not match")

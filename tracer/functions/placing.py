@@ -11,7 +11,7 @@ from fuse.tracer.array import Array, computed, fresh, require
 from fuse.tracer.dispatch import call, implements
 from fuse.tracer.functions.indexing import ALL, fitted, parse, pick, scatter, setitem
 from fuse.tracer.functions.ufuncs import cast, select
-from fuse.tracer.functions.views import ravel
+from fuse.tracer.functions.views import ravel, with_axis
 from fuse.tracer.layout import miniature
 from fuse.tracer.operands import (
     as_array,
@@ -64,8 +64,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
 
 @implements(np.take, method="take")
 def take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Array:
-    a, index = ravel(a) if axis is None else as_array(a), as_array(indices)
-    axis = as_axis(axis or 0, a.ndim)
+    (a, axis), index = with_axis(a, axis), as_array(indices)
     if index.dtype.kind not in "iu" or mode not in ("raise", "wrap", "clip") or a.shape[axis] == 0:
         refuse("takes with unusual indices")
     index, length = cast(index, INT64), a.shape[axis]
@@ -84,8 +83,8 @@ def _along_axis(a: Array, indices: Any, axis: Any) -> tuple[Array, ...]:
 
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
-    a = ravel(arr) if axis is None else as_array(arr)
-    return a[_along_axis(a, indices, axis or 0)]
+    a, axis = with_axis(arr, axis)
+    return a[_along_axis(a, indices, axis)]
 
 
 @implements(np.put_along_axis)

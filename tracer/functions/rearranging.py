@@ -1,6 +1,5 @@
 """Copies whose elements come from computed positions: rolls, repeats and pads."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,11 +10,10 @@ from fuse.ir.index import Index, clamp, piecewise, positions
 from fuse.tracer import sizes
 from fuse.tracer.array import Array, fresh
 from fuse.tracer.dispatch import implements
-from fuse.tracer.functions.views import ravel, reshaped
+from fuse.tracer.functions.views import ravel, reshaped, with_axis
 from fuse.tracer.layout import named_order
 from fuse.tracer.operands import (
     as_array,
-    as_axes,
     as_axis,
     as_index,
     as_items,
@@ -62,20 +60,9 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     return fresh(node, named_order("K", a.ndim, a))
 
 
-def _centred(sign: int, x: Any, axes: Any = None) -> Array:
-    a = as_array(x)
-    axes = as_axes(axes, a.ndim)
-    return roll(a, [sign * (a.shape[axis] // 2) for axis in axes], axes)
-
-
-implements(np.fft.fftshift)(functools.partial(_centred, 1))
-implements(np.fft.ifftshift)(functools.partial(_centred, -1))
-
-
 @implements(np.repeat, method="repeat")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
-    a, (count,) = ravel(a) if axis is None else as_array(a), as_shape([repeats])
-    axis = as_axis(axis or 0, a.ndim)
+    (a, axis), (count,) = with_axis(a, axis), as_shape([repeats])
     return fresh(_remapped(a.node, axis, a.shape[axis] * count, lambda i: i // count))
 
 

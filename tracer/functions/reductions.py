@@ -13,7 +13,7 @@ from fuse.tracer import externs
 from fuse.tracer.array import Array, Selection, computed, fresh, require
 from fuse.tracer.dispatch import IMPLEMENTATIONS, call, implements
 from fuse.tracer.functions.ufuncs import LOGICAL, is_op, widened
-from fuse.tracer.functions.views import at_least, ravel, reshaped
+from fuse.tracer.functions.views import at_least, reshaped, with_axis
 from fuse.tracer.layout import miniature, order_of
 from fuse.tracer.operands import (
     MISSING,
@@ -159,7 +159,7 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) ->
 
 
 def _cumulative(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return accumulate(ufunc, ravel(a) if axis is None else at_least(1, a), axis or 0, dtype)
+    return accumulate(ufunc, *with_axis(at_least(1, a), axis), dtype)
 
 
 implements(np.cumsum, method="cumsum")(functools.partial(_cumulative, np.add))

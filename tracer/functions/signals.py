@@ -60,6 +60,8 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> A
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     a = as_array(y)
     k = as_axis(axis, a.ndim)
+    if x is not None and as_array(x).ndim not in (1, a.ndim):
+        refuse("integrates over points whose rank is not that of the values")
     if x is not None:
         dx = diff(x)[(slice(None),) + (None,) * (a.ndim - 1 - k)] if as_array(x).ndim == 1 else diff(x, axis=axis)
     return sum_(operand(dx) * (along(a, k, 1) + along(a, k, None, -1)) / 2.0, k)

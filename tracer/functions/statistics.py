@@ -55,7 +55,7 @@ def var(
         refuse("takes a variance over no axes, or with an unusual ddof")
     a = cast(a, working)
     parts = [real(a), imag(a)] if working.kind == "c" else [a]
-    like = sum_(parts[0], axes, keepdims=keepdims, where=where)
+    like = sum_(parts[0], axis, keepdims=keepdims, where=where)
     if where is True:
         nodes = [builder().reduce("deviance", part.node, axes) for part in parts]
         sums = [fresh(with_kept_axes(node, a.shape, axes, keepdims)) for node in nodes]

@@ -146,6 +146,11 @@ def ravel(a: Any, order: Any = "C") -> Array:
     return reshaped(a, (a.size,)) if is_contiguous(a) else fresh(builder().reshape(a.node, (a.size,)))
 
 
+def with_axis(a: Any, axis: Any) -> tuple[Array, int]:
+    """An array and one of its axes; for None, the only axis of the flattened array."""
+    return (ravel(a), 0) if axis is None else (as_array(a), as_axis(axis, as_array(a).ndim))
+
+
 @implements(np.squeeze, method="squeeze")
 def squeeze(a: Any, axis: Any = None) -> Array:
     a = as_array(a)

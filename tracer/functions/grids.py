@@ -18,7 +18,7 @@ from fuse.tracer.operands import as_array, as_shape, common_dtype, operand
 from fuse.tracer.recording import refuse
 
 
-def _line(part: Any) -> Array:
+def _line(part: Any) -> Any:
     """The points of a slice. An imaginary step is their number, with both ends included."""
     if type(part) is not slice:
         refuse("makes a grid from something other than slices")
@@ -34,7 +34,7 @@ def _line(part: Any) -> Array:
         step = compute(operator.truediv, compute(operator.sub, stop, start), max(count - 1, 1))
     else:
         count = numbers.pin(compute(range_length, start, stop, step))
-    return cast(iota(*as_shape(count)), np.dtype(float)) * step + start
+    return cast(iota(as_shape(count)[0]), np.dtype(float)) * step + start
 
 
 def _grid(key: Any, sparse: bool) -> Any:

@@ -43,6 +43,7 @@ _OPERATORS: dict[Any, np.ufunc] = {
     abs: np.absolute,
     divmod: np.divmod,
 }
+_POWER_SHORTCUTS: dict[Any, np.ufunc] = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
 _MATH_UFUNCS = {
     **{name: name for name in "sqrt exp expm1 log log2 log10 log1p sin cos tan sinh cosh tanh fabs hypot".split()},  # noqa: SIM905
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
@@ -67,12 +68,11 @@ def _operate(function: Any, *operands: Any, out: Any = None) -> Any:
 def _power_shortcut(base: Array | Selection, exponent: Any) -> tuple[np.ufunc, tuple[Any, ...]]:
     """`**` on an array is another ufunc for a few Python exponents."""
     kind = (base if isinstance(base, Array) else base.values).dtype.kind
-    if type(exponent) in (int, float) and (kind in "fc" or type(exponent) is int):
-        shortcuts: dict[Any, np.ufunc] = {(int, 2): np.square}
-        if kind in "fc":
-            shortcuts.update({(int, -1): np.reciprocal, (float, 0.5): np.sqrt})
-        if ufunc := shortcuts.get((type(exponent), exponent)):
-            return ufunc, (base,)
+    if isinstance(exponent, Array) and not exponent.shape and np.lib.NumpyVersion(np.__version__) < "2.2.0":
+        refuse("in this NumPy, the dtype of a power depends on the value of a scalar exponent")
+    ufunc = _POWER_SHORTCUTS.get((type(exponent), exponent)) if type(exponent) in (int, float) else None
+    if ufunc is np.square or (ufunc and kind in "fc"):
+        return ufunc, (base,)
     return np.power, (base, exponent)
 
 

@@ -32,6 +32,23 @@ def _in_memory(dtype: DType) -> tuple[DType, int]:
     return I8 if dtype == BOOL else dtype, 1
 
 
+def _masked(access: str, value: Value, address: Value, mask: Value, is_outlined: bool = False) -> Value:
+    """A masked load or gather, which gives `value` in the other lanes, or a masked store or scatter of it."""
+    function, is_store = value.function, access in ("store", "scatter")
+    name, result = f"masked.{access}.{value.mangled}.{address.mangled}", None if is_store else value.dtype
+    if not is_outlined and mask.ref.startswith("%") and not function.target.has_masks(value.dtype.itemsize):
+        # LLVM expands these into a branch for each lane, which is slow to compile: do that once for each type.
+        if name not in function.module.functions:
+            shared = function.module.function(name, result, [value.dtype, PTR, BOOL], value.lanes)
+            shared.linkage, shared.params[1].lanes = "internal", address.lanes
+            done = _masked(access, shared.params[0], shared.params[1], shared.params[2], is_outlined=True)
+            shared.ret(None if is_store else done)
+        return function.call(name, result, [value, address, mask], value.lanes)
+    alignment = function.constant(value.dtype.itemsize, I32)
+    args = [value, address, alignment, mask] if is_store else [address, alignment, mask, value]
+    return function.call(f"llvm.{name}", result, args, value.lanes)
+
+
 class _Emitter:
     def __init__(self, routine: loops.Routine, function: Function) -> None:
         self.routine, self.function = routine, function
@@ -79,7 +96,7 @@ class _Emitter:
                 case loops.Write():
                     self._write(step)
                 case loops.Prefetch():
-                    hints = [self.function.constant(number, I32) for number in (0, 2, 1)]
+                    hints = [self.function.constant(number, I32) for number in (0, int(__import__("os").environ.get("PF_HINT", 2)), 1)]
                     self.function.call("llvm.prefetch.p0", None, [self._address(step.place), *hints])
                 case loops.For():
                     self._loop(step)
@@ -118,16 +135,13 @@ class _Emitter:
         dtype, count = _in_memory(place.buffer.dtype)
         address = self._address(place)
 
-        def masked(name: str, address: Value, mask: Value) -> Value:
-            zeros = self.function.constant(0, dtype, mask.lanes)
-            args = [address, self.function.constant(dtype.itemsize, I32), mask, zeros]
-            return self.function.call(f"llvm.masked.{name}.{zeros.mangled}.{address.mangled}", dtype, args, mask.lanes)
-
         if address.lanes > 1:
-            parts = [masked("gather", address.at(k, dtype), self._mask(place, lanes, 1)) for k in range(count)]
+            zeros, mask = self.function.constant(0, dtype, lanes), self._mask(place, lanes, 1)
+            parts = [_masked("gather", zeros, address.at(k, dtype), mask) for k in range(count)]
         else:
             if place.mask and lanes > 1:
-                run = masked("load", address, self._mask(place, lanes, count))
+                zeros = self.function.constant(0, dtype, lanes * count)
+                run = _masked("load", zeros, address, self._mask(place, lanes, count))
             else:
                 run = address.load(dtype, lanes * count)
             parts = [run.shuffle(range(k, 2 * lanes, 2)) for k in range(2)] if count > 1 else [run]
@@ -139,19 +153,15 @@ class _Emitter:
         parts = [part.to(dtype) if part.dtype == BOOL else part for part in _parts(self._get(write.value))]
         address = self._address(place)
 
-        def masked(name: str, value: Value, address: Value, mask: Value) -> None:
-            args = [value, address, self.function.constant(dtype.itemsize, I32), mask]
-            self.function.call(f"llvm.masked.{name}.{value.mangled}.{address.mangled}", None, args)
-
         if address.lanes > 1:
             for k, part in enumerate(parts):
-                masked("scatter", part, address.at(k, dtype), self._mask(place, lanes, 1))
+                _masked("scatter", part, address.at(k, dtype), self._mask(place, lanes, 1))
             return
         run = parts[0]
         if count > 1:
             run = run.shuffle([k + side * lanes for k in range(lanes) for side in range(2)], parts[1])
         if place.mask and lanes > 1:
-            masked("store", run, address, self._mask(place, lanes, count))
+            _masked("store", run, address, self._mask(place, lanes, count))
         elif write.streams:
             self._either(self._real(write.streams), lambda: self._stream(run, address), lambda: address.store(run))
         else:

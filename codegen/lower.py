@@ -1,14 +1,16 @@
 """Lowers a tile loop to Loops: the loop over tiles, its scratch memory, and each nest in turn."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from fuse.codegen.nests import NestWriter
+from fuse.codegen.prefetch import prefetches
 from fuse.codegen.schedule import choose_schedule
 from fuse.codegen.storage import lay_out
 from fuse.codegen.vectors import Vectors
-from fuse.codegen.work import collapsed, work_of
+from fuse.codegen.work import Element, collapsed, work_of
 from fuse.codegen.writer import Writer
 from fuse.ir.index import is_nonnegative
 from fuse.ir.loops import Routine, Value
@@ -26,7 +28,7 @@ def lower(loop: TileLoop, target: Target) -> Routine:
     in_memory = loop.scratch - in_registers
     offsets, size = lay_out([[b for b in nest.buffers if b in in_memory] for nest in loop.nests], lambda b: b.bytes)
     scratch = {buffer: vectors.first(offset) for buffer, offset in offsets.items()}
-    streams = _streams(loop, vectors, target)
+    streams, ahead = _streams(loop, vectors, target), prefetches(loop, target)
 
     def tile(number: Value, _: list[Value]) -> list[Value]:
         for axis in loop.axes[:0:-1]:
@@ -36,7 +38,7 @@ def lower(loop: TileLoop, target: Target) -> Routine:
             number = outer
         vectors.symbols.update({axis.number: number for axis in loop.axes[:1]})
         for nest in loop.nests:
-            writer.scope(partial(_write_nest, nest, in_registers, vectors, streams, target))
+            writer.scope(partial(_write_nest, nest, ahead.get(nest, ()), in_registers, vectors, streams, target))
         return []
 
     writer.loop(first, stop, 1, [], tile)
@@ -59,9 +61,10 @@ def _streams(loop: TileLoop, vectors: Vectors, target: Target) -> dict[Buffer, V
 
 
 def _write_nest(
-    nest: Nest, in_registers: frozenset[Buffer], vectors: Vectors, streams: Mapping[Buffer, Value], target: Target
+    nest: Nest, ahead: Sequence[Element], in_registers: frozenset[Buffer], vectors: Vectors, streams: Mapping[Buffer, Value], target: Target
 ) -> None:
     work, loops = work_of(nest, in_registers)
+    work = replace(work, ahead=tuple(ahead))
     if nest.kind in ("map", "fold"):
         work, loops = collapsed(work, loops)
     NestWriter(vectors, choose_schedule(work, loops, nest.kind, target), nest.kind, streams).write(work)

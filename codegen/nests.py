@@ -21,7 +21,7 @@ from fuse.ir.index import (
     substitute,
     tests,
 )
-from fuse.ir.loops import Value
+from fuse.ir.loops import Value, streaming_alignment
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Choose, Compute, Load, Number, Position
 
@@ -172,32 +172,27 @@ class NestWriter:
 
     def _alignment(self, loop: Loop, work: Work) -> tuple[Value | None, Callable[[Load], bool]]:
         """How many positions to run first, if any, so that streamed stores are aligned; and which then are."""
-        lanes = self.schedule.lanes
+        wide = self.schedule.lanes * self.schedule.widening
+
+        def is_aligned(target: Load, origin: Index = 0) -> bool:
+            address = substitute(target.address, {loop.axis: loop.start})
+            return is_multiple(address - origin, streaming_alignment(target.dtype, wide))
+
         large = [t for t in work.targets if t.buffer in self.streams and stride(t.address, loop.axis) == 1]
-        origin: Index = 0
-        head = None
-
-        def at_start(target: Load) -> Index:
-            return substitute(target.address, {loop.axis: loop.start})
-
         is_innermost = self.schedule.loops[-1].axis == self.schedule.vector and not self.folds_lanes
-        is_worthwhile = large and is_innermost and length(loop) >= SHORTEST_PEELED * lanes
-        if is_worthwhile and not is_multiple(at_start(large[0]), lanes):
-            origin = at_start(large[0])
-            head = self.writer.op("bitwise_and", self.vectors.first(-origin), self.writer.literal(lanes - 1))
-            if known_int(self.streams[large[0].buffer]) is None:
-                head = self.writer.op("where", self.streams[large[0].buffer], head, self.writer.literal(0))
-
-        def is_aligned(target: Load) -> bool:
-            if head is not None and (
-                stride(target.address, loop.axis) != 1 or target.buffer.bytes != large[0].buffer.bytes
-            ):
-                return False
-            return is_multiple(at_start(target) - origin, lanes)
-
-        return head, is_aligned
+        is_long = length(loop) >= SHORTEST_PEELED * self.schedule.lanes
+        if not (large and is_innermost and is_long) or is_aligned(large[0]):
+            return None, is_aligned
+        first, streams = large[0].buffer, self.streams[large[0].buffer]
+        origin = substitute(large[0].address, {loop.axis: loop.start})
+        unit = self.writer.literal(streaming_alignment(first.dtype, wide) - 1)
+        head = self.writer.op("bitwise_and", self.vectors.first(-origin), unit)
+        head = head if known_int(streams) else self.writer.op("where", streams, head, self.writer.literal(0))
+        alike = [t for t in large if (t.dtype.itemsize, t.buffer.bytes) == (first.dtype.itemsize, first.bytes)]
+        return head, lambda target: target in alike and is_aligned(target, origin)
 
     def _point(self, work: Work, state: State) -> State:
+        self.vectors.prefetch(work.ahead)
         values = self._values(work)
         stored: list[tuple[Load, Value]] = []
         following: State = []

@@ -173,6 +173,14 @@ def _with_register_tile(work: Work, schedule: Schedule, kind: str, target: Targe
         copies = {rows.axis: max(1, min(length(rows), 6, accumulators // widening))}
         # The rows go innermost, so that the other operand's panel stays in cache across them.
         loops = (*(loop for loop in loops if not loop.is_inner and loop is not rows), rows, *inner)
+    elif (
+        kind == "map"
+        and vector
+        and (across := _crossing(work, schedule, others))
+        and cost * schedule.lanes <= MAX_UNROLLED_COST
+    ):
+        copies = {across.axis: schedule.lanes}
+        loops = (*(loop for loop in loops if loop not in (across, vector)), across, vector)
     elif kind == "scan" and others and not vector:
         copies = {others[0].axis: min(length(others[0]), 4)}
     elif kind == "fold" and inner and inner[-1] is not vector and cost <= 16:
@@ -183,6 +191,13 @@ def _with_register_tile(work: Work, schedule: Schedule, kind: str, target: Targe
     is_long = math.prod(map(length, inner)) > PLAIN_SUM_STEPS * per_step
     compensates = is_long or not all(isinstance(loop.span, int) for loop in inner)
     return replace(schedule, loops=loops, widening=widening if vector else 1, copies=copies, compensates=compensates)
+
+
+def _crossing(work: Work, schedule: Schedule, others: Sequence[Loop]) -> Loop | None:
+    """An axis along which a gathered operand is contiguous, so that squares of it can be read and turned."""
+    gathered = [load for load in work.loads if access_cost(load, schedule) == schedule.lanes * GATHER_COST]
+    long = (loop for loop in others if length(loop) >= schedule.lanes)
+    return next((loop for loop in long if any(stride(load.address, loop.axis) == 1 for load in gathered)), None)
 
 
 def _shares_operand(work: Work, loop: Loop, inner: Sequence[Loop]) -> bool:

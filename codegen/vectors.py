@@ -9,10 +9,11 @@ import numpy as np
 from fuse.codegen.schedule import MAX_INTERLEAVE
 from fuse.codegen.writer import Writer
 from fuse.ir.index import Atom, Axis, Index, Lookup, Piecewise, Symbol, atoms, stride, terms
-from fuse.ir.loops import Literal, Place, Value, Write
+from fuse.ir.loops import Literal, Place, Prefetch, Value, Write
 from fuse.ir.ops import INT64
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Load
+from fuse.ir.target import Target
 
 
 class Lanes(NamedTuple):
@@ -147,28 +148,59 @@ class Vectors:
 
     def load(self, loads: Sequence[Load]) -> list[Value]:
         values: dict[int, Value] = {}
-        width = self.lanes.width
-        for (buffer, address, step), members in self._runs(loads).items():
-            changes = buffer in self.changing
+        runs = self._runs(loads)
+        turned: dict[tuple[Buffer, Index], Value] = {}
+        for (buffer, address, step), members in runs.items():
             if step is None:
-                found = {0: self.writer.read(Place(buffer, self.index(address), 0, self.mask()), width, changes)}
-            elif step in (0, 1):
-                place = self.place(buffer, address, self.mask() if step else None)
-                found = {0: self.writer.read(place, width if step else 1, changes)}
+                neighbours = [(buffer, address + k) for k in range(self.lanes.width)]
+                if (buffer, address) not in turned and all((*key, None) in runs for key in neighbours):
+                    turned.update(zip(neighbours, self._transposed(buffer, address)))
+                found = {0: turned.get((buffer, address)) or self._gather(buffer, address)}
+            elif step == 0:
+                found = {0: self.writer.read(self.place(buffer, address), 1, buffer in self.changing)}
             else:
-                low, elements = self._layout(step, members)
-                vectors = []
-                for start in range(0, len(elements), width):
-                    # Gaps between lanes are inside the array, so they may be read; what follows the last may not.
-                    is_inside = self.lanes.active is None and any(
-                        lane >= 0 for _, lane in elements[start + width - 1 :]
-                    )
-                    mask = None if is_inside else self.mask([lane for _, lane in elements[start : start + width]])
-                    vectors.append(self.writer.read(self.place(buffer, address + low + start, mask), width, changes))
-                spots = {element: divmod(k, width) for k, element in enumerate(elements)}
-                found = {d: self._picked(vectors, [spots[d, lane] for lane in range(width)]) for d in members}
+                found = self._deinterleaved(buffer, address, step, members)
             values.update((number, found[distance]) for distance, numbers in members.items() for number in numbers)
         return [values[number] for number in range(len(loads))]
+
+    def _read(self, place: Place) -> Value:
+        return self.writer.read(place, self.lanes.width, place.buffer in self.changing)
+
+    def _gather(self, buffer: Buffer, address: Index) -> Value:
+        return self._read(Place(buffer, self.index(address), 0, self.mask()))
+
+    def _transposed(self, buffer: Buffer, address: Index) -> list[Value]:
+        """The vectors at `address`, `address + 1` and so on, from a square of memory read row by row, if it is one."""
+        axis, width = self._vector_axis(address), self.lanes.width
+        step = stride(address, axis) if axis else None
+        if step is None or self.lanes.active:
+            return []
+        rows = [self._read(self.place(buffer, address + step * lane)) for lane in range(width)]
+        for _ in range(width.bit_length() - 1):
+            pairs = list(zip(rows[::2], rows[1::2]))
+            rows = [self.writer.shuffle(pair, range(odd, 2 * width, 2)) for odd in (0, 1) for pair in pairs]
+        return rows
+
+    def _deinterleaved(self, buffer: Buffer, address: Index, step: int, distances: Collection[int]) -> dict[int, Value]:
+        if step == 1:
+            return {0: self._read(self.place(buffer, address, self.mask()))}
+        width = self.lanes.width
+        low, elements = self._layout(step, distances)
+        spots = {element: divmod(k, width) for k, element in enumerate(elements) if element[1] >= 0}
+        last = max(k for k, (_, lane) in enumerate(elements) if lane >= 0)
+        vectors = []
+        for start in range(0, last + 1, width):
+            # Gaps between lanes are inside the array, so they may be read; what follows the last may not.
+            is_inside = self.lanes.active is None and start + width <= last + 1
+            mask = None if is_inside else self.mask([lane for _, lane in elements[start : start + width]])
+            vectors.append(self._read(self.place(buffer, address + low + start, mask)))
+        return {d: self._picked(vectors, [spots[d, lane] for lane in range(width)]) for d in distances}
+
+    def prefetch(self, accesses: Sequence[Load]) -> None:
+        """Ask for the cache lines that whole vectors of the accesses cover."""
+        for buffer, address, step in self._runs(accesses) if self.lanes.active is None else ():
+            for shift in range(0, (step or 0) * self.lanes.width, Target.line_bytes // buffer.dtype.itemsize):
+                self.writer.effect(Prefetch(self.place(buffer, address + shift)))
 
     def store(self, targets: Sequence[Load], values: Sequence[Value], streams: Sequence[Value | None]) -> None:
         """`streams` is, for each target, when it may bypass the cache."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import NamedTuple, cast
 
@@ -48,6 +48,8 @@ class Work:
 
     terms: tuple[Term, ...]
     statements: tuple[Statement, ...]
+    ahead: tuple[Element, ...] = ()
+    """What to prefetch."""
 
     @cached_property
     def targets(self) -> list[Element]:
@@ -67,7 +69,7 @@ class Work:
         return sum(self.costs) + len(self.targets)
 
     def indices(self) -> Iterator[Index]:
-        yield from (load.address for load in (*self.loads, *self.targets))
+        yield from (load.address for load in (*self.loads, *self.targets, *self.ahead))
         yield from (part for term in self.terms if not isinstance(term, Load) for part in indices(term))
 
     def choices(self) -> list[Index]:
@@ -80,17 +82,19 @@ class Work:
         """The work of several points at once. Along an inner axis, their values join the same folds."""
         body = Body()
         made: list[list[Statement]] = []
+        ahead: dict[Element, None] = {}
         for values in copies:
             change = partial(reindexed, change=cache(partial(substitute, values=values)))
             places = body.include(self.terms, change)
             made.append([_moved(statement, places, change) for statement in self.statements])
+            ahead.update((cast(Element, change(element)), None) for element in self.ahead)
         statements = []
         for same in zip(*made):
             if is_inner and same[0].combiner:
                 statements.append(same[0]._replace(values=tuple(v for one in same for v in one.values)))
             else:
                 statements += same
-        return _finished(body, statements)
+        return replace(_finished(body, statements), ahead=tuple(ahead))
 
 
 def _moved(statement: Statement, places: Sequence[int], change: Callable[[Term], Term]) -> Statement:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from fuse.ir.index import Index, Symbol
 from fuse.ir.ops import Array, DType
 from fuse.ir.program import Buffer
+from fuse.ir.target import Target
 
 
 @dataclass(eq=False)
@@ -63,7 +64,12 @@ class Write:
     place: Place
     value: Value
     streams: Value | None = None
-    """If this scalar is true, the place is aligned to the vector and the store may bypass the cache."""
+    """If this scalar is true, the place has `streaming_alignment` and the store may bypass the cache."""
+
+
+def streaming_alignment(dtype: DType, lanes: int) -> int:
+    """In elements: the vector's length or a cache line, whichever is less."""
+    return min(lanes, Target.line_bytes // dtype.itemsize)
 
 
 @dataclass(eq=False)

@@ -18,7 +18,7 @@ class TileAxis(NamedTuple):
     tiles: Index
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Nest:
     """Stages of one shape that share a loop nest over the part of their domain that a tile needs."""
 

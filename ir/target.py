@@ -43,10 +43,9 @@ class Target:
     def has_fma(self) -> bool:
         return bool(self.features & {"fma", "neon"})
 
-    @property
-    def has_masks(self) -> bool:
-        """Whether a masked load or store is one instruction."""
-        return "avx2" in self.features
+    def has_masks(self, itemsize: int) -> bool:
+        """Whether a masked load or store of such elements is one instruction."""
+        return "avx512bw" in self.features or ("avx2" in self.features and itemsize >= 4)
 
     @property
     def streaming_bytes(self) -> int:

@@ -22,6 +22,7 @@ STATED_LIMITS = (
     "of complex numbers, a scalar or nothing",
     "clips complex numbers",
     "rounds booleans",
+    "scatters into a view of another dtype",
     "pads a scalar",
     "pads by more than the length of an axis",
     "takes a variance over no axes",

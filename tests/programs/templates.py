@@ -67,7 +67,7 @@ _CREATIONS = _split("""
 """)
 _STORES = _split("""
     {t} = {y} ; {t} = {y} ; {t} = {y} ; {t} = {y} ; np.copyto({t}, {y}, where={mask}) ; {t}[{mask}] = {number}
-    {t}[{rows}] = {number} ; {t}[..., {columns}] = {number} ; {t}.fill({number}) ; np.fill_diagonal({t}, {number})
+    {t}[{rows}] = {number} ; {t}[..., {columns}] = {number} ; {x}.fill({number}) ; np.fill_diagonal({t}, {number})
 """)
 _UPDATES = [
     *_each("{t} $= {y}", "+ + + - - * * / // % & | ^ >>"),
@@ -77,7 +77,7 @@ _UPDATES = [
     *_split("""
         {t}[{rows}] += {number} ; {x}[{rows}] = {x}[{rows}[::-1]] + 1 ; np.negative({twin}, out={t})
         {x}[1:] += {x}[:-1] ; {x}[..., :-1] = {x}[..., 1:] ; {x}[1:-1] = {x}[2:] - {x}[:-2] ; {x} += {x}.T
-        {x}[0], {x}[-1] = {x}[-1], {x}[0] ; np.cumsum({twin}, {axis}, out={t}) ; {x} += {y} ; {x} *= {y}
+        {x}[0], {x}[-1] = {x}[-1], {x}[0] ; np.add.accumulate({twin}, {axis}, out={t}) ; {x} += {y} ; {x} *= {y}
     """),
     "for i in range({count}):\n    {x}[..., 1:-1] = {x}[..., 2:] + {x}[..., :-2]",
     "for i in range(1, min(len({x}), 4)):\n    {x}[i] += {x}[i - 1]",

@@ -61,7 +61,12 @@ def _streams(loop: TileLoop, vectors: Vectors, target: Target) -> dict[Buffer, V
 
 
 def _write_nest(
-    nest: Nest, ahead: Sequence[Element], in_registers: frozenset[Buffer], vectors: Vectors, streams: Mapping[Buffer, Value], target: Target
+    nest: Nest,
+    ahead: Sequence[Element],
+    in_registers: frozenset[Buffer],
+    vectors: Vectors,
+    streams: Mapping[Buffer, Value],
+    target: Target,
 ) -> None:
     work, loops = work_of(nest, in_registers)
     work = replace(work, ahead=tuple(ahead))

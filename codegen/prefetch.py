@@ -20,11 +20,19 @@ def prefetches(loop: TileLoop, target: Target) -> dict[Nest, list[Element]]:
         tiled = next((axes[k] for k, (start, _) in enumerate(nest.ranges) if tile.number in atoms(start)), None)
         for load in (load for stage in nest.stages for load in stage.loads if load.buffer not in seen):
             size = load.buffer.bytes
-            is_large = not isinstance(size, int) or size >= int(os.environ.get("PF_MIN", target.l2_bytes * target.cores))
+            is_large = not isinstance(size, int) or size >= int(
+                os.environ.get("PF_MIN", target.l2_bytes * target.cores)
+            )
             step = stride(load.address, tiled) if tiled else None
             if is_large and step and all(stride(load.address, axis) for axis in axes) and load.buffer not in seen:
                 seen.add(load.buffer)
-                alike = [other for other in loop.nests[number:] if (other.stages[0].shape, other.ranges) == (nest.stages[0].shape, nest.ranges)]
+                alike = [
+                    other
+                    for other in loop.nests[number:]
+                    if (other.stages[0].shape, other.ranges) == (nest.stages[0].shape, nest.ranges)
+                ]
                 host = max(alike, key=lambda other: sum(stage.cost for stage in other.stages))
-                ahead[host].append(Element(load.buffer, (load.address + step * tile.size * int(os.environ.get("PF_DIST", 1)),)))
+                ahead[host].append(
+                    Element(load.buffer, (load.address + step * tile.size * int(os.environ.get("PF_DIST", 1)),))
+                )
     return ahead

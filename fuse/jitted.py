@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import os
 import pkgutil
@@ -71,7 +70,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         if not args and not kwargs and (note := self.last.note if self.last else self._last_note):
             return note()
         with LLVM_LOCK:
-            traced = trace(self.__wrapped__, args, kwargs, copy.deepcopy(self._history))
+            traced = trace(self.__wrapped__, args, kwargs, self._history.copy())
             if isinstance(traced, Refusal):
                 return in_numpy(self.__name__, traced.line, traced.reason)
             target, names = current_target(), parameter_names(self.__wrapped__, len(args), list(kwargs))
@@ -88,7 +87,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
                 variant = Variant(made)
                 variant.note = functools.partial(in_numpy, self.__name__, made.line, made.reason)
                 self.add(variant, len(args), tuple(kwargs))
-            return self._in_numpy(args, kwargs, made.line, made.reason)
+            return self._in_numpy(args, kwargs, made.line, made.reason, made.is_error)
         self.add(made, len(args), tuple(kwargs))
         result = self.run(made, args, kwargs)
         if result is MISSED:
@@ -128,9 +127,10 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
     ) -> Any:
         """Run the undecorated function. Even a strict one may, to raise NumPy's own error."""
         self.last, self._last_note = None, functools.partial(in_numpy, self.__name__, line, reason)
-        if self._strict and not is_error:
+        result = self.__wrapped__(*args, **kwargs) if is_error or not self._strict else None
+        if self._strict:
             raise FallbackError(f"{self.__name__} cannot be compiled, because of {line}: {reason}")
-        return self.__wrapped__(*args, **kwargs)
+        return result
 
     @property
     def _line(self) -> Line:

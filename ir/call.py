@@ -146,5 +146,7 @@ class Refusal:
     guards: tuple[Guard, ...]
     reason: str
     line: Line
+    is_error: bool = False
+    """Whether the function is expected to raise an error."""
     lasting: bool = True
     """False if the guards do not capture the cause, so that the next call should be traced again."""

@@ -15,7 +15,7 @@ from fuse.ir.index import Index, Shape, compose, dense_strides, positions, produ
 from fuse.ir.ops import DType
 from fuse.tracer.dispatch import call
 from fuse.tracer.numbers import Traced
-from fuse.tracer.recording import builder, current, refuse
+from fuse.tracer.recording import builder, current, refuse, reject
 
 Order = tuple[int, ...]
 """Axes as they lie in memory, outermost first."""
@@ -177,7 +177,7 @@ def require(condition: Array, failure: str) -> None:
     if value is None and 0 not in node.shape:
         current().checks[builder().reduce("bitwise_and", node, range(len(node.shape))) if node.shape else node] = None
     elif value is not None and not value:
-        refuse(failure)
+        reject(failure)
 
 
 class Selection(Traced):

@@ -12,7 +12,7 @@ from fuse.tracer.array import Array
 from fuse.tracer.decorated import Decorated
 from fuse.tracer.numbers import Traced
 from fuse.tracer.operands import broadcast_into
-from fuse.tracer.recording import attempt, refuse
+from fuse.tracer.recording import attempt, refuse, reject
 from fuse.tracer.sizes import same_shape
 
 
@@ -86,7 +86,8 @@ def _construct(kind: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     hooks = ("__new__", "__getattribute__", "__getattr__", "__del__")
     is_simple = all(outside.class_member(kind, hook) is outside.class_member(object, hook) for hook in hooks)
     if not is_simple and kind is not types.SimpleNamespace:
-        refuse(f"{'raises' if issubclass(kind, BaseException) else 'calls'} {dispatch.name_of(kind)}")
+        name = dispatch.name_of(kind)
+        reject(f"raises {name}") if issubclass(kind, BaseException) else refuse(f"calls {name}")
     instance = outside.Instance(kind)
     if kind is types.SimpleNamespace and not args:
         instance.fields.update(kwargs)

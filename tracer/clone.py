@@ -9,7 +9,7 @@ from typing import Any
 from fuse.ir.call import Equals, Held, Is, Source
 from fuse.tracer import membrane
 from fuse.tracer.bytecode import scan
-from fuse.tracer.recording import Abandon, UserGlobals, attempt, current, refuse
+from fuse.tracer.recording import Abandon, UserGlobals, attempt, current, reject
 
 
 class _Globals(UserGlobals):
@@ -28,7 +28,7 @@ class _Globals(UserGlobals):
         else:
             recording.guard(Equals(recording.apply(operator.contains, space, key), False))
             if not hasattr(builtins, name):
-                refuse(f"raises NameError: {name} is not defined")
+                reject(f"raises NameError: {name} is not defined")
             value = membrane.admit_constant(getattr(builtins, name))
         self[name] = value
         return value

@@ -9,6 +9,11 @@ class History:
     def __init__(self) -> None:
         self._first: dict[Hashable, object] = {}
 
+    def copy(self) -> "History":
+        other = History()
+        other._first = dict(self._first)
+        return other
+
     def has_changed(self, place: Hashable, value: object) -> bool:
         """Note the value of a size, stride or number, and say whether it ever had another."""
         if self._first.setdefault(place, value) != value:

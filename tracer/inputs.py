@@ -11,7 +11,7 @@ from fuse.ir.graph import Graph, Write
 from fuse.ir.index import Index, Shape, dense_strides
 from fuse.tracer.array import Array, Buffer
 from fuse.tracer.layout import order_of, stride_order
-from fuse.tracer.recording import current, refuse
+from fuse.tracer.recording import current, refuse, reject
 from fuse.tracer.sizes import at_least, magnitude
 
 LEAST_SYMBOLIC = 9
@@ -68,7 +68,7 @@ def collect_writes() -> tuple[Write, ...]:
             assert isinstance(guard, IsArray)
             recording.guards[IsArray, buffer.source] = replace(guard, writeable=real.flags.writeable)
             if not real.flags.writeable:
-                refuse("writes to a read-only array")
+                reject("writes to a read-only array")
             if _may_overlap_itself(buffer, guard.strides):
                 refuse("writes to an array whose elements may overlap")
             if buffer.contents() is not buffer.input:

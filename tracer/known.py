@@ -13,7 +13,7 @@ from fuse.ir.index import Symbol, atoms, hint, product
 from fuse.ir.interpret_graph import interpret
 from fuse.tracer.array import Array
 from fuse.tracer.numbers import Number, compute, from_size, pin_until_changed
-from fuse.tracer.recording import current, refuse
+from fuse.tracer.recording import current, refuse, reject
 
 _MAX_NODES = 200
 MAX_CONSTANT_SIZE = 1 << 16
@@ -79,7 +79,7 @@ def known_number(a: Array) -> Any:
 
 def as_number(a: Array) -> Any:
     if a.size != 1:
-        refuse("uses an array of several elements, or none, as one value")
+        reject("uses an array of several elements, or none, as one value")
     number = known_number(a)
     if number is None:
         refuse("Python needs the value of an array")

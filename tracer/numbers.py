@@ -13,7 +13,7 @@ from fuse.ir.graph import Node
 from fuse.ir.index import Expr, Index, hint, terms
 from fuse.ir.ops import INT64, DType
 from fuse.tracer import sizes
-from fuse.tracer.recording import attempt, builder, current, refuse
+from fuse.tracer.recording import attempt, builder, current, refuse, reject
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 
@@ -167,7 +167,7 @@ def as_node(number: Any, dtype: DType) -> Node:
     if dtype.kind in "iu":
         number = number if number.kind is int else compute(int, number)
         if not fits(number, dtype):
-            refuse(f"a Python integer is out of bounds for {dtype}")
+            reject(f"a Python integer is out of bounds for {dtype}")
     if number.size is not None:
         return builder().cast(builder().iota((), number.size), dtype)
     value, source = with_source(number)

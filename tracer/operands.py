@@ -14,7 +14,7 @@ from fuse.tracer.array import Array, Measured, Selection, computed, fresh, requi
 from fuse.tracer.known import as_number
 from fuse.tracer.layout import order_of
 from fuse.tracer.numbers import PYTHON_NUMBERS, Number, Traced, is_number, kind_of
-from fuse.tracer.recording import attempt, builder, refuse
+from fuse.tracer.recording import attempt, builder, refuse, reject
 
 MISSING: Any = object()
 """The default of a parameter for which None means something."""
@@ -64,7 +64,7 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
         return from_real(attempt(np.array, value, dtype))
     parts = [as_array(item, dtype) for item in value]
     if not all(sizes.same_shape(part.shape, parts[0].shape) for part in parts):
-        refuse("makes an array from sequences of different lengths")
+        reject("makes an array from sequences of different lengths")
     dtype = np.result_type(*{part.dtype for part in parts}) if dtype is None else dtype
     rows = [builder().broadcast(assigned(part, dtype), (1, *parts[0].shape)) for part in parts]
     return fresh(builder().concat(rows, 0))
@@ -106,7 +106,7 @@ def broadcast_into(node: Node, shape: Shape) -> Node:
     if node.shape == shape:
         return node
     if not sizes.same_shape(sizes.broadcast_shapes([shape, node.shape]), shape):
-        refuse(f"shape {sizes.show(node.shape)} does not broadcast to {sizes.show(shape)}")
+        reject(f"shape {sizes.show(node.shape)} does not broadcast to {sizes.show(shape)}")
     return builder().broadcast(node, shape)
 
 
@@ -148,14 +148,14 @@ def one_or_many(value: Any) -> list[Any]:
 def as_shape(value: Any) -> Shape:
     lengths = [as_index(item) for item in one_or_many(value)]
     if not all(sizes.at_least(length, 0) for length in lengths):
-        refuse("makes an array of negative size")
+        reject("makes an array of negative size")
     return tuple(map(sizes.length, lengths))
 
 
 def as_axis(value: Any, ndim: int) -> int:
     axis = as_int(value)
     if not -ndim <= axis < ndim:
-        refuse(f"axis {axis} is out of bounds for an array of {ndim} dimensions")
+        reject(f"axis {axis} is out of bounds for an array of {ndim} dimensions")
     return axis % ndim
 
 
@@ -163,7 +163,7 @@ def as_axes(value: Any, ndim: int) -> tuple[int, ...]:
     """Distinct axes, in the order given; None is all of them."""
     axes = tuple(range(ndim) if value is None else (as_axis(item, ndim) for item in one_or_many(value)))
     if len(set(axes)) < len(axes):
-        refuse("names an axis twice")
+        reject("names an axis twice")
     return axes
 
 

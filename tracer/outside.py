@@ -17,7 +17,7 @@ from fuse.ir.call import Held, Source
 from fuse.tracer import calls, membrane, proxy
 from fuse.tracer.decorated import Decorated
 from fuse.tracer.numbers import Number, Traced, kind_of, pin
-from fuse.tracer.recording import attempt, current, refuse
+from fuse.tracer.recording import attempt, current, refuse, reject
 
 _ABSENT = object()
 _LIBRARIES = ("numpy", "math", "cmath", "operator", "functools", "itertools", "builtins")
@@ -260,7 +260,7 @@ class Instance(Object):
         if isinstance(member, types.FunctionType | Decorated):
             return membrane.lift(Method(functools.partial(self.member(name), membrane.lift(self))))
         if member is _ABSENT or isinstance(member, types.MemberDescriptorType):
-            refuse(f"raises AttributeError: {name}")
+            reject(f"raises AttributeError: {name}")
         return attempt(getattr, membrane.lift(self.kind), name)
 
     def assign(self, name: str, value: Any, directly: bool = False) -> None:

@@ -62,6 +62,7 @@ class Recording:
         self.found: dict[Source, Found] = {}
         self.found_by_id: dict[int, Found] = {}
         self.compares_identity = False
+        self.is_error = False
         self.refusal: tuple[str, Line] | None = None
         self._line, self._deadline = line, time.thread_time() + MAX_SECONDS
         self._sources: dict[Hashable, Source] = {}
@@ -109,7 +110,7 @@ class Recording:
             return function(*values), self.apply(function, *sources)
         except Exception as error:
             self.guard(Equals(self.apply(_raises, self.held(function), *sources), True))
-            refuse(describe(error))
+            reject(describe(error))
 
     def input(self, source: Source, dtype: DType, shape: Shape = (), strides: Shape = ()) -> Input:
         if source not in self._slots:
@@ -140,6 +141,13 @@ def refuse(reason: str) -> NoReturn:
     recording = current()
     recording.refusal = recording.refusal or (reason, recording.locate())
     raise Abandon
+
+
+def reject(reason: str) -> NoReturn:
+    """Give up the trace because NumPy or Python would raise an error here."""
+    recording = current()
+    recording.is_error |= recording.refusal is None
+    refuse(reason)
 
 
 def attempt(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

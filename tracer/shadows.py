@@ -12,7 +12,7 @@ import numpy as np
 from fuse.tracer import calls, membrane, outside, proxy
 from fuse.tracer.bytecode import is_introspective
 from fuse.tracer.numbers import Number, Traced, compute, is_number, kind_of
-from fuse.tracer.recording import MAX_NODES, attempt, refuse, user_frame
+from fuse.tracer.recording import MAX_NODES, attempt, refuse, reject, user_frame
 
 _OPERATORS = (
     "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift iadd isub imul itruediv "
@@ -121,7 +121,7 @@ def _next(iterator: Any, /, *default: Any) -> Any:
     try:
         return attempt(next, iterator, *default)
     except StopIteration:
-        refuse("raises StopIteration")
+        reject("raises StopIteration")
 
 
 def _folding(function: Callable[..., Any], items: Any, /, *args: Any, **kwargs: Any) -> Any:

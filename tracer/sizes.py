@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fuse.ir.call import Holds
 from fuse.ir.index import Index, Shape, hint, is_nonnegative, terms
-from fuse.tracer.recording import current, refuse
+from fuse.tracer.recording import current, reject
 
 
 def at_least(size: Index, bound: Index) -> bool:
@@ -52,7 +52,7 @@ def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
             if result[axis] == 1:
                 result[axis] = size
             elif size != 1 and not equal(size, result[axis]):
-                refuse(f"shapes {' and '.join(map(show, shapes))} do not broadcast")
+                reject(f"shapes {' and '.join(map(show, shapes))} do not broadcast")
     return tuple(result)
 
 

@@ -37,12 +37,13 @@ def trace(
         line = _blame(error, recording.locate())
         if line is None and recording.refusal is None:
             raise
+        recording.is_error |= recording.refusal is None
         recording.refusal = recording.refusal or (describe(error), line or Line())
     finally:
         ACTIVE.reset(token)
         _release(recording)
     assert recording.refusal
-    return Refusal(tuple(recording.guards.values()), *recording.refusal)
+    return Refusal(tuple(recording.guards.values()), *recording.refusal, is_error=recording.is_error)
 
 
 def _record(recording: Recording, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trace:

@@ -11,7 +11,7 @@ from fuse.codegen.scalar import avx512
 from fuse.ir.ops import BOOL
 
 
-def limits(x: Value) -> np.finfo[Any]:
+def limits(x: Value) -> "np.finfo[Any]":
     return np.finfo(x.dtype)
 
 

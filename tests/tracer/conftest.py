@@ -1,11 +1,11 @@
-"""The decorator under test, in one place."""
+"""The decorator under test, strict or not."""
 
 import functools
 import warnings
 
 import pytest
 
-from tests.tracer.replay import Replayed
+import fuse
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def lenient_jit():
     with warnings.catch_warnings():
         # NumPy warns about overflow and invalid values; kernels do not.
         warnings.simplefilter("ignore", RuntimeWarning)
-        yield Replayed
+        yield fuse.jit
 
 
 @pytest.fixture

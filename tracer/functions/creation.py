@@ -32,7 +32,7 @@ from fuse.tracer.operands import (
     operand,
     replaced,
 )
-from fuse.tracer.recording import attempt, builder, refuse
+from fuse.tracer.recording import attempt, builder, refuse, reject
 
 
 @implements(np.empty)
@@ -84,7 +84,7 @@ for _value, _plain, _like in [(0, np.zeros, np.zeros_like), (1, np.ones, np.ones
 def astype(value: Any, /, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True) -> Array:
     a, dtype = as_array(value), as_dtype(dtype)
     if not attempt(np.can_cast, a.dtype, dtype, casting):
-        refuse(f"cannot cast {a.dtype} to {dtype} by the rule {casting}")
+        reject(f"cannot cast {a.dtype} to {dtype} by the rule {casting}")
     if not as_flag(copy) and dtype == a.dtype and (order == "K" or (order in ("C", "F") and is_contiguous(a, order))):
         return a
     if not copy and order == "A":
@@ -106,7 +106,7 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
         copy=bool(copy is not None and as_flag(copy)),
     )
     if copy is not None and not copy and result is not object:
-        refuse("cannot avoid a copy")
+        reject("cannot avoid a copy")
     missing = as_index(ndmin) - result.ndim
     return result[(None,) * sizes.pin(missing)] if sizes.at_least(missing, 1) else result
 

@@ -26,7 +26,7 @@ from fuse.tracer.operands import (
     is_weak,
     operand,
 )
-from fuse.tracer.recording import attempt, builder, refuse
+from fuse.tracer.recording import attempt, builder, refuse, reject
 
 ALL = slice(None)
 
@@ -44,7 +44,7 @@ def parse(a: Array, key: Any) -> list[Any]:
         else:
             items.append(as_index(item))
     if sum(item is ... for item in items) > 1 or sum(map(_axes_used, items)) > a.ndim:
-        refuse("has too many indices")
+        reject("has too many indices")
     return items
 
 
@@ -53,7 +53,7 @@ def _parse_array(item: Any) -> Array | Index:
     if 0 in index.shape and not isinstance(item, Array):
         index = cast(index, INT64)
     if index.dtype.kind not in "biu":
-        refuse(f"indexes with an array of {index.dtype}")
+        reject(f"indexes with an array of {index.dtype}")
     if index.scalar and index.dtype != BOOL and (number := known_number(index)) is not None:
         return numbers.as_size(number)
     return index
@@ -82,7 +82,7 @@ def _sliced(part: slice, length: Index) -> tuple[Index, int, Index, slice]:
     start, stop = (None if end is None else as_index(end) for end in (part.start, part.stop))
     step = 1 if part.step is None else as_int(part.step)
     if step == 0:
-        refuse("slices with a step of 0")
+        reject("slices with a step of 0")
     low, high = (0, length) if step > 0 else (-1, length - 1)
 
     def clamped(end: Index | None, default: Index) -> Index:
@@ -113,7 +113,7 @@ def _basic(a: Array, items: Sequence[Any]) -> Array:
         else:
             position = _wrapped(item, length)
             if not (sizes.at_least(position, 0) and sizes.at_least(length, position + 1)):
-                refuse("an index is out of bounds")
+                reject("an index is out of bounds")
             moves.append((position, 0, 0))
         key.append(item)
     at = positions(shape)
@@ -133,7 +133,7 @@ def _in_range(index: Array, length: Index) -> Node:
     if span and sizes.at_least(span[0], 0) and sizes.at_least(length, span[1] + 1):
         return node
     if length == 0:
-        refuse("indexes an empty axis")
+        reject("indexes an empty axis")
     given = fresh(node)
     wrapped = call(np.where, given < 0, given + length, given)
     is_valid = (wrapped >= 0) & (wrapped < length)
@@ -196,7 +196,7 @@ def _masked(a: Array, items: Sequence[Any]) -> tuple[Array, Node, range] | None:
     first = sum(item is None or type(item) is slice for item in items[:place])
     axes = range(first, first + mask.ndim)
     if not sizes.same_shape(mask.shape, view.shape[first : axes.stop]):
-        refuse("a boolean mask does not match the axes that it indexes")
+        reject("a boolean mask does not match the axes that it indexes")
     if view.ndim > mask.ndim and any(not (item is None or item is mask or type(item) is slice) for item in items):
         refuse("mixes a boolean mask with both integers and slices")
     return view, builder().view(mask.node, view.shape, positions(view.shape)[first : axes.stop]), axes

@@ -12,7 +12,7 @@ from fuse.tracer.functions.indexing import ALL
 from fuse.tracer.functions.views import at_least, expand_dims, ravel
 from fuse.tracer.layout import miniature, order_of
 from fuse.tracer.operands import as_array, as_axis, as_dtype, as_int, as_items, convert, is_weak, replaced
-from fuse.tracer.recording import attempt, builder, refuse
+from fuse.tracer.recording import attempt, builder, refuse, reject
 
 
 @implements(np.concatenate)
@@ -24,7 +24,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: An
     first, axis = parts[0], as_axis(0 if axis is None else axis, parts[0].ndim)
     shapes = [replaced(first.shape, axis, part.shape[axis]) if part.ndim == first.ndim else () for part in parts]
     if not all(shape and sizes.same_shape(part.shape, shape) for part, shape in zip(parts, shapes)):
-        refuse("joins arrays whose shapes do not match")
+        reject("joins arrays whose shapes do not match")
     example = attempt(
         np.concatenate, list(map(miniature, parts)), axis, dtype=dtype and as_dtype(dtype), casting=casting
     )
@@ -77,7 +77,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array
     else:
         count = as_int(indices_or_sections)
         if count < 1:
-            refuse("splits an array into no parts")
+            reject("splits an array into no parts")
         extra = sizes.pin(a.shape[axis] % count)
         cuts = [k * (a.shape[axis] // count) + min(k, extra) for k in range(1, count)]
     return [along(a, axis, start, stop) for start, stop in itertools.pairwise([None, *cuts, None])]
@@ -89,7 +89,7 @@ def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
     if not as_array(indices_or_sections).shape and not sizes.equal(
         parts[0].shape[as_int(axis)], parts[-1].shape[as_int(axis)]
     ):
-        refuse("splits an array into unequal parts")
+        reject("splits an array into unequal parts")
     return parts
 
 

@@ -15,7 +15,7 @@ from fuse.tracer.functions.ufuncs import COMPARISONS, cast, settle_exponent
 from fuse.tracer.known import as_number, known_number
 from fuse.tracer.numbers import Number, compute, is_number, kind_of
 from fuse.tracer.operands import as_array, as_items, is_weak
-from fuse.tracer.recording import refuse
+from fuse.tracer.recording import refuse, reject
 
 FLOAT64 = np.dtype(np.float64)
 
@@ -112,7 +112,7 @@ def _to_python(kind: Any, value: Any) -> Any:
     """`kind(value)`, or the value as the Python number of its own kind."""
     if isinstance(value, Array):
         if value.shape and kind is not bool:
-            refuse("converts an array with axes to a number")
+            reject("converts an array with axes to a number")
         is_float = kind is float or (kind is None and value.dtype.kind == "f")
         if is_float and (value.dtype.kind == "c" or known_number(value) is None):
             return Measured(cast(value[()], FLOAT64))

@@ -23,7 +23,7 @@ from fuse.tracer.operands import (
     operand,
     replaced,
 )
-from fuse.tracer.recording import attempt, builder, refuse
+from fuse.tracer.recording import attempt, builder, refuse, reject
 
 
 @implements(np.ufunc.at)
@@ -55,7 +55,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
     bins = cast(bins, INT64)
     amounts = as_array(1) if weights is None else cast(as_array(weights), np.dtype(float))
     if weights is not None and not sizes.same_shape(amounts.shape, bins.shape):
-        refuse("bincount's weights do not match its values")
+        reject("bincount's weights do not match its values")
     require(bins >= 0, "bincount has a negative value")
     counts = fresh(builder().full((length,), 0, amounts.dtype))
     at(np.add, counts, bins, amounts)
@@ -76,7 +76,7 @@ def take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Arra
 def _along_axis(a: Array, indices: Any, axis: Any) -> tuple[Array, ...]:
     index, axis = as_array(indices), as_axis(axis, a.ndim)
     if index.ndim != a.ndim or index.dtype.kind not in "iu":
-        refuse("the indices along an axis do not match the array")
+        reject("the indices along an axis do not match the array")
     shapes = [replaced((1,) * a.ndim, k, length) for k, length in enumerate(a.shape)]
     return replaced([fresh(builder().iota(shape, positions(shape)[k])) for k, shape in enumerate(shapes)], axis, index)
 

@@ -18,7 +18,7 @@ from fuse.tracer.functions.ufuncs import cast, widened
 from fuse.tracer.functions.views import moveaxis, ravel, reshaped
 from fuse.tracer.layout import miniature, order_of
 from fuse.tracer.operands import as_array, as_axes, as_dtype, as_int, as_items, as_ndarray, one_or_many
-from fuse.tracer.recording import attempt, builder, refuse
+from fuse.tracer.recording import attempt, builder, refuse, reject
 
 Labels = Sequence[Hashable]
 
@@ -101,7 +101,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
         refuse("tensordot needs the axes of two arrays")
     left, right = as_axes(one_or_many(pair[0]), a.ndim), as_axes(one_or_many(pair[1]), b.ndim)
     if not sizes.same_shape(tuple(a.shape[k] for k in left), tuple(b.shape[k] for k in right)):
-        refuse(f"shapes {sizes.show(a.shape)} and {sizes.show(b.shape)} are not aligned")
+        reject(f"shapes {sizes.show(a.shape)} and {sizes.show(b.shape)} are not aligned")
     partner = dict(zip(right, left))
     labels = [list(range(a.ndim)), [partner.get(k, a.ndim + k) for k in range(b.ndim)]]
     kept = [label for label in labels[0] + labels[1] if label not in left]
@@ -111,7 +111,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
 
 def _summed_over(a: Array, b: Array, axis: int) -> Any:
     if not a.shape or not b.shape:
-        refuse("takes a matrix product with a scalar")
+        reject("takes a matrix product with a scalar")
     return computed(tensordot(a, b, (-1, max(axis, -b.ndim))).node)
 
 

@@ -23,7 +23,7 @@ from fuse.tracer.operands import (
     one_or_many,
     replaced,
 )
-from fuse.tracer.recording import builder, refuse
+from fuse.tracer.recording import builder, refuse, reject
 
 
 def _remapped(node: Node, axis: int, length: Index, source: Callable[[Index], Index]) -> Node:
@@ -53,7 +53,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     shifts, axes = one_or_many(shift), one_or_many(axis)
     count = max(len(shifts), len(axes))
     if not {len(shifts), len(axes)} <= {1, count}:
-        refuse("rolls with shifts that do not match its axes")
+        reject("rolls with shifts that do not match its axes")
     node = a.node
     for k in range(count):
         node = _rolled(node, as_axis(axes[k % len(axes)], a.ndim), as_index(shifts[k % len(shifts)]))

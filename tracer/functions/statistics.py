@@ -16,7 +16,7 @@ from fuse.tracer.functions.reductions import sum_, unselected, with_kept_axes
 from fuse.tracer.functions.ufuncs import cast, widened
 from fuse.tracer.functions.views import broadcast_to, diagonal, imag, moveaxis, real
 from fuse.tracer.operands import as_array, as_axes, as_axis, as_dtype, is_weak
-from fuse.tracer.recording import builder, refuse
+from fuse.tracer.recording import builder, refuse, reject
 
 
 def _types(a: Array, dtype: Any) -> tuple[DType, DType]:
@@ -105,7 +105,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = Fa
     w = as_array(weights)
     if not sizes.same_shape(w.shape, a.shape):
         if w.ndim != 1 or axis is None or not sizes.equal(w.size, a.shape[as_axis(axis, a.ndim)]):
-            refuse("has weights that do not match the array")
+            reject("has weights that do not match the array")
         w = moveaxis(w[(None,) * (a.ndim - 1)], -1, axis)
     dtype = np.result_type(inexact(a.dtype), w.dtype)
     total = sum_(w, axis, dtype, keepdims=keepdims)

@@ -17,7 +17,7 @@ from fuse.tracer.dispatch import call, implements
 from fuse.tracer.layout import elementwise_order, named_order
 from fuse.tracer.numbers import Number, kind_of
 from fuse.tracer.operands import as_array, as_dtype, broadcast_into, convert, is_weak, operand
-from fuse.tracer.recording import attempt, builder, refuse
+from fuse.tracer.recording import attempt, builder, refuse, reject
 from fuse.tracer.sizes import broadcast_shapes
 
 COMPARISONS = {
@@ -185,7 +185,7 @@ def apply(
         return externs.call(ufunc, *args)
     outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (None,) * ufunc.nout if out is None else (out,))
     if len(args) < ufunc.nin or (out is not None and len(args) > ufunc.nin) or len(outs) != ufunc.nout:
-        refuse(f"calls {ufunc.__name__} with the wrong number of operands")
+        reject(f"calls {ufunc.__name__} with the wrong number of operands")
     if any(isinstance(arg, Selection) for arg in args) and where is True:
         given = [*args[: ufunc.nin], *filter(None, outs)]
         return on_selections(functools.partial(apply, ufunc, dtype=dtype, casting=casting), given)

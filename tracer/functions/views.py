@@ -26,7 +26,7 @@ from fuse.tracer.operands import (
     one_or_many,
     replaced,
 )
-from fuse.tracer.recording import builder, refuse
+from fuse.tracer.recording import builder, refuse, reject
 
 implements(np.shape, method="shape")(lambda a: as_array(a).shape)
 implements(np.ndim, method="ndim")(lambda a: as_array(a).ndim)
@@ -62,7 +62,7 @@ def permuted(a: Array, axes: Sequence[int]) -> Array:
 def transpose(a: Any, axes: Any = None) -> Array:
     a = as_array(a)
     order = c_order(a.ndim)[::-1] if axes is None else as_axes(axes, a.ndim)
-    return permuted(a, order) if len(order) == a.ndim else refuse("transposes with too few axes")
+    return permuted(a, order) if len(order) == a.ndim else reject("transposes with too few axes")
 
 
 @implements(method="transpose")
@@ -87,7 +87,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Array:
     a = as_array(a)
     sources, destinations = (as_axes(one_or_many(axes), a.ndim) for axes in (source, destination))
     if len(sources) != len(destinations):
-        refuse("moves axes to a different number of places")
+        reject("moves axes to a different number of places")
     moved, rest = dict(zip(destinations, sources)), (axis for axis in range(a.ndim) if axis not in sources)
     return permuted(a, [moved[axis] if axis in moved else next(rest) for axis in range(a.ndim)])
 
@@ -121,7 +121,7 @@ def reshape(a: Any, /, shape: Any, order: Any = "C") -> Array:
             lengths[unknown[0]] = a.size // rest
     new = as_shape(lengths)
     if not sizes.equal(product(new), a.size):
-        refuse(f"cannot reshape {sizes.show(a.shape)} to {sizes.show(new)}")
+        reject(f"cannot reshape {sizes.show(a.shape)} to {sizes.show(new)}")
     if order == "C":
         return reshaped(a, new)
     return transpose(reshaped(transpose(a), new[::-1])) if order == "F" else refuse("reshapes in an unusual order")
@@ -156,7 +156,7 @@ def squeeze(a: Any, axis: Any = None) -> Array:
     a = as_array(a)
     axes = [k for k in as_axes(axis, a.ndim) if a.shape[k] == 1 or axis is not None]
     if any(a.shape[k] != 1 for k in axes):
-        refuse("squeezes an axis whose length is not 1")
+        reject("squeezes an axis whose length is not 1")
     return reshaped(a, tuple(n for k, n in enumerate(a.shape) if k not in axes)) if axes else a
 
 
@@ -249,7 +249,7 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
     for k, width in zip(axes, window):
         lengths[k] = sizes.length(lengths[k] - width + 1)
     if len(axes) != len(window) or 0 in lengths:
-        refuse("asks for a window that does not fit")
+        reject("asks for a window that does not fit")
     shape = (*lengths, *window)
     index = list(positions(shape))
     for k, offset in zip(axes, index[a.ndim :]):

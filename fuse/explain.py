@@ -17,11 +17,12 @@ from fuse.ir import call
 from fuse.ir.graph import Line
 from fuse.ir.index import Shape, hint
 from fuse.ir.ops import DType
-from fuse.ir.plan import Kernel, Plan, Refused
+from fuse.ir.plan import Kernel, Refused
 from fuse.ir.printer import format_graph, format_routine, format_steps, format_type
 from fuse.ir.program import Buffer, Call, all_steps
 from fuse.ir.stage import Compute, reads
 from fuse.ir.target import Target
+from fuse.pipeline import plan_graph
 from fuse.runtime.loader import LLVM_LOCK
 
 Names: TypeAlias = dict[int, str]
@@ -144,11 +145,12 @@ def in_numpy(name: str, line: Line, reason: str) -> Explanation:
     return Explanation(name, "numpy", [Fallback(line, reason)])
 
 
-def compiled(name: str, names: Names, trace: call.Trace, plan: Plan, target: Target) -> Explanation:
+def compiled(name: str, names: Names, trace: call.Trace, target: Target) -> Explanation:
     def describe(buffer: Buffer) -> ArrayInfo:
         label = _path(trace.inputs[buffer.slot], names) if buffer.home == "input" else buffer.name
         return ArrayInfo(label, buffer.dtype, buffer.shape)
 
+    plan = plan_graph(trace.graph, target)
     steps = list(all_steps(plan.steps))
     readers: dict[Buffer, set[int]] = {}
     for number, step in enumerate(steps):

@@ -16,7 +16,7 @@ from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
 from fuse.ir.program import Call, Check
 from fuse.ir.target import current_target
-from fuse.pipeline import compile_graph, plan_graph
+from fuse.programs import program_for
 from fuse.runtime.dispatcher import MISSED, Dispatcher
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Variant
@@ -36,6 +36,8 @@ class Stats(NamedTuple):
     kernel_calls: int
     traces: int
     compilations: int
+    cache_hits: int
+    """Traces whose program was in the disk cache, and so was not compiled."""
 
 
 class Jitted(Dispatcher, Decorated, Generic[P, R]):
@@ -53,7 +55,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function)
         self._strict, self._history = strict, History()
-        self._traces = self._compilations = 0
+        self._traces = self._compilations = self._cache_hits = 0
         self._has_warned = False
         self._last_note: Callable[[], Explanation] | None = None
         self._is_disabled = os.environ.get("FUSE_DISABLE", "") not in ("", "0")
@@ -61,20 +63,21 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             self.__call__ = function  # type: ignore[method-assign]
 
     def stats(self) -> Stats:
-        return Stats(self.calls, self.kernel_calls, self._traces, self._compilations)
+        return Stats(self.calls, self.kernel_calls, self._traces, self._compilations, self._cache_hits)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """What a call with these arguments would do, without doing it; with none, what the last call did."""
         if self._is_disabled:
             return in_numpy(self.__name__, self._line, "FUSE_DISABLE is set")
         if not args and not kwargs and (note := self.last.note if self.last else self._last_note):
-            return note()
+            with LLVM_LOCK:
+                return note()
         with LLVM_LOCK:
             traced = trace(self.__wrapped__, args, kwargs, self._history.copy())
             if isinstance(traced, Refusal):
                 return in_numpy(self.__name__, traced.line, traced.reason)
             target, names = current_target(), parameter_names(self.__wrapped__, len(args), list(kwargs))
-            return compiled(self.__name__, names, traced, plan_graph(traced.graph, target), target)
+            return compiled(self.__name__, names, traced, target)
 
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self._strict and self._traces >= FREE_TRACES + self.calls // CALLS_PER_TRACE:
@@ -101,7 +104,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             traced = trace(self.__wrapped__, args, kwargs, self._history)
             if isinstance(traced, Refusal):
                 return traced
-            plan, program = compile_graph(traced.graph, target)
+            program, is_new = program_for(traced.graph, target)
             variant = Variant(traced, program, target)
         except Exception as fault:
             if self._strict:
@@ -111,9 +114,10 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
                 self._has_warned = True
                 warnings.warn_explicit(f"{self.__name__} runs in NumPy: {reason}", CompilerWarning, *self._line)
             return Refusal(traced.guards if traced else (), reason, self._line, lasting=traced is not None)
-        self._compilations += 1
+        self._compilations += is_new
+        self._cache_hits += not is_new
         names = parameter_names(self.__wrapped__, len(args), list(kwargs))
-        variant.note = functools.partial(compiled, self.__name__, names, traced, plan, target)
+        variant.note = functools.partial(compiled, self.__name__, names, traced, target)
         return variant
 
     def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:

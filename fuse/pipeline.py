@@ -19,6 +19,5 @@ def plan_graph(graph: Graph, target: Target) -> Plan:
     return plan
 
 
-def compile_graph(graph: Graph, target: Target) -> tuple[Plan, Program]:
-    plan = plan_graph(graph, target)
-    return plan, generate(plan, target)
+def compile_graph(graph: Graph, target: Target) -> Program:
+    return generate(plan_graph(graph, target), target)

@@ -1,9 +1,9 @@
 """The machine that code is compiled for: every number that a cost decision uses."""
 
-import functools
 import os
 import platform
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
 from pathlib import Path
 
 _X86_LEVELS = {
@@ -30,6 +30,11 @@ class Target:
     """Nanoseconds of work that are worth a core."""
 
     line_bytes = 64
+
+    @cached_property
+    def description(self) -> str:
+        """The same in every process, which the order of a set is not."""
+        return repr({**asdict(self), "features": sorted(self.features)})
 
     @property
     def vector_bytes(self) -> int:
@@ -63,14 +68,14 @@ AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))
 def _cache_bytes() -> dict[str, int]:
     """The cache sizes that Linux reports; elsewhere the defaults stand."""
     sizes = {}
-    for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
-        level, kind = ((cache.parent / name).read_text().strip() for name in ("level", "type"))
+    for report in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        level, kind = ((report.parent / name).read_text().strip() for name in ("level", "type"))
         if kind != "Instruction" and level in "123":
-            sizes[f"l{level}_bytes"] = int(cache.read_text().strip().rstrip("K")) << 10
+            sizes[f"l{level}_bytes"] = int(report.read_text().strip().rstrip("K")) << 10
     return sizes
 
 
-@functools.cache
+@cache
 def named_target(name: str) -> Target:
     """The host (`"native"`), or the host held to a level of x86-64."""
     import llvmlite.binding as llvm

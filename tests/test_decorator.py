@@ -93,10 +93,10 @@ def test_static_type_is_kept(tmp_path):
 
 
 def test_methods_see_their_own_object_and_share_code():
-    x, before = grid(0), Layer.forward.stats().compilations
+    x, before = grid(0), Layer.forward.stats().traces
     for gain in (2.0, 3.0):
         same(Layer(gain).forward(x), x * gain + (x + 1) + x * 2)
-    assert Layer.forward.stats().compilations - before <= 1
+    assert Layer.forward.stats().traces - before <= 1
     layer = Layer(1.0)
     assert layer.forward == layer.forward != Layer(1.0).forward
     assert len(layer.forward.explain(x).kernels) == 1
@@ -134,12 +134,13 @@ def test_function_of_a_script_pickles():
     assert python(code) == "[2. 2.] 1 f [2.]\n"
 
 
-def test_stats_count_calls_kernels_traces_and_compilations():
+def test_stats_count_calls_kernels_traces_and_compilations(monkeypatch, tmp_path):
+    monkeypatch.setenv("FUSE_CACHE_DIR", str(tmp_path))
     f = fuse.jit(lambda x: np.sort(x * 2) + 1)
-    assert f.stats() == (0, 0, 0, 0)
+    assert f.stats() == (0, 0, 0, 0, 0)
     for x in (grid(0), grid(1), grid(2, dtype="f4"), np.ma.array(grid(3))):
         f(x)
-    assert f.stats()._asdict() == {"calls": 4, "kernel_calls": 6, "traces": 3, "compilations": 2}
+    assert f.stats()._asdict() == {"calls": 4, "kernel_calls": 6, "traces": 3, "compilations": 2, "cache_hits": 0}
 
 
 def test_strict_names_the_line_and_the_cause_and_runs_nothing():
@@ -163,7 +164,7 @@ def test_strict_still_raises_numpys_own_errors():
 
 
 def test_fault_in_the_compiler_warns_once_and_gives_numpys_answer(monkeypatch):
-    monkeypatch.setattr(fuse.jitted, "compile_graph", lambda *_: 1 / 0)
+    monkeypatch.setattr(fuse.jitted, "program_for", lambda *_: 1 / 0)
     f = fuse.jit(lambda x: x + 1)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -32,7 +32,7 @@ def test_explaining_changes_no_argument_and_no_counter():
     assert [array.name for array in f.explain(x).kernels[0].outputs] == ["x"]
     f.explain(grid(0, 50))
     same(x, grid(0))
-    assert f.stats() == (0, 0, 0, 0)
+    assert f.stats() == (0, 0, 0, 0, 0)
     f(x)
     assert f.explain().kernels[0].inputs[0].shape == (37,)
 

@@ -1,14 +1,26 @@
-"""Keeps object files between processes. Whatever goes wrong with the disk, the only effect is a miss."""
+"""Keeps programs and object files between processes. Whatever goes wrong with the disk, the only effect is a miss."""
 
 import hashlib
 import os
 import stat
+import sys
 from contextlib import suppress
 from pathlib import Path
+
+import numpy as np
+
+from fuse import codegen, fusion, ir
 
 CACHE_BYTES = 256 << 20
 _SHARDS = 256
 """Files are spread by the first byte of their key. Each folder is bounded by itself, so a write lists few files."""
+
+_FOLDERS = [Path(package.__path__[0]) for package in (ir, fusion, codegen)] + [Path(__file__).parent]
+_SOURCES = [Path(__file__).parent.with_name("pipeline.py"), *(p for f in _FOLDERS for p in sorted(f.rglob("*.py")))]
+OWN_CODE = hashlib.sha256(
+    f"{sys.version} {np.__version__}".encode() + b"".join(map(Path.read_bytes, _SOURCES))
+).digest()
+"""Tells this compiler from any other. It is read now: by the first call an upgrade may have replaced the files."""
 
 
 def cache_directory() -> Path:

@@ -3,16 +3,12 @@
 import ctypes
 import functools
 import os
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from fuse.codegen import builder
 from fuse.ir.target import Target, named_target
-from fuse.runtime import arrays, capi, entry, loader, memory, workers
+from fuse.runtime import arrays, capi, disk_cache, entry, loader, memory, workers
 from fuse.runtime.capi import immortal
 from fuse.runtime.native import IMPORTS, Symbol
 from fuse.runtime.threads import get_num_threads
@@ -31,10 +27,6 @@ _EXPORTS = (
     *memory.HANDLER_ROUTINES,
 )
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
-
-_SOURCES = (Path(builder.__file__), *sorted(Path(__file__).parent.glob("*.py")))
-_IDENTITY = b"\0".join([sys.version.encode(), np.__version__.encode(), *map(Path.read_bytes, _SOURCES)])
-"""All that the text depends on. It is read now because by the first call an upgrade may have replaced the files."""
 
 _new_builtin = capi.python_function(
     "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
@@ -62,7 +54,9 @@ def _link() -> dict[str, int]:
     get_num_threads()
     target = named_target("native")
     names = [symbol.name for symbol in _EXPORTS]
-    addresses = immortal(loader.load(_IDENTITY, lambda: runtime_text(target), target, names, IMPORTS)).addresses
+    addresses = immortal(
+        loader.load(disk_cache.OWN_CODE, lambda: runtime_text(target), target, names, IMPORTS)
+    ).addresses
     memory.HANDLER.functions[:] = [addresses[routine.name] for routine in memory.HANDLER_ROUTINES]
     os.register_at_fork(after_in_child=lambda: ctypes.memset(addresses[workers.POOL.name], 0, workers.POOL.size))
     return addresses

@@ -162,4 +162,4 @@ class TestSymbolicShapeUsesNeverBlockFusion:
             kernel = only_kernel(g.explain())
             assert [str(length) for length in kernel.inputs[0].shape] == ["s0", "s1"]
             assert {str(out.shape[0]) for out in kernel.outputs} == {"s0"}
-            assert (len(kernel.outputs), kernel.ops.count("tanh"), g.stats().compilations) == (count, 1, 2)
+            assert (len(kernel.outputs), kernel.ops.count("tanh"), g.stats().traces) == (count, 1, 2)

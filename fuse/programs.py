@@ -1,0 +1,75 @@
+"""Finds a graph's program in the disk cache, so that a later process runs no compiler pass at all."""
+
+import hashlib
+import io
+import pickle
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from fuse.ir.graph import Graph, Node
+from fuse.ir.index import Counter, Expr, Symbol
+from fuse.ir.program import Program
+from fuse.ir.target import Target
+from fuse.pipeline import compile_graph
+from fuse.runtime import disk_cache
+
+
+def program_for(graph: Graph, target: Target) -> tuple[Program, bool]:
+    """The program, and whether it had to be compiled."""
+    borrowed: list[object] = []
+    description = [target.description, *_described(graph, borrowed)]
+    key = hashlib.sha256(disk_cache.OWN_CODE + repr(description).encode()).digest()
+    if stored := disk_cache.read(key):
+        return _Unpickler(stored, borrowed).load(), False
+    program, file = compile_graph(graph, target), io.BytesIO()
+    _Pickler(file, borrowed).dump(program)
+    disk_cache.write(key, file.getvalue())
+    return program, True
+
+
+def _described(graph: Graph, borrowed: list[object]) -> Iterator[object]:
+    """All that the program depends on. What it only refers to, the user's lines and functions, is `borrowed`."""
+    numbers = {node: number for number, node in enumerate(graph.nodes)}
+
+    def plain(value: Any) -> object:
+        match value:
+            case Node():
+                return numbers[value]
+            case tuple():
+                return [plain(item) for item in value]
+            case Counter():
+                return value.name, value.depth, plain(value.trips)
+            case Expr():
+                return value.key, [(atom.hint, atom.least) for atom in value.atoms if isinstance(atom, Symbol)]
+            case np.ndarray():
+                return value.tobytes()
+            case Graph():
+                return list(_described(value, borrowed))
+        return value.str if isinstance(value, np.dtype) else value
+
+    for node in numbers:
+        parts = {field.name: getattr(node, field.name) for field in fields(node) if field.name != "serial"}
+        borrowed += [parts.pop(name) for name in ("line", "function") if name in parts]
+        yield type(node).__name__, plain(tuple(parts.values()))
+    yield plain((graph.outputs, graph.writes, graph.checks))
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, borrowed: list[object]) -> None:
+        super().__init__(file)
+        self._places = {id(item): place for place, item in enumerate(borrowed)}
+
+    def persistent_id(self, item: object) -> int | None:
+        return self._places.get(id(item))
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, stored: bytes, borrowed: list[object]) -> None:
+        super().__init__(io.BytesIO(stored))
+        self._borrowed = borrowed
+
+    def persistent_load(self, place: int) -> object:
+        return self._borrowed[place]

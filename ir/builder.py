@@ -1,6 +1,7 @@
 """Makes graph nodes, simplifying as it goes; equal nodes are one object."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,9 +49,16 @@ class GraphBuilder:
     def __init__(self, locate: Callable[[], Line] = Line, first_serial: int = 0) -> None:
         self._locate, self._first_serial = locate, first_serial
         self._nodes: dict[object, Any] = {}
+        self._made: set[Node] = set()
 
     def __len__(self) -> int:
         return len(self._nodes)
+
+    def latest(self, count: int) -> Iterator[Node]:
+        return islice(reversed(self._nodes.values()), count)
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self._made
 
     def _make(self, kind: type[N], dtype: DType, shape: Sequence[Index], args: Sequence[Node], *fields: Any) -> N:
         shape, args = tuple(shape), tuple(args)
@@ -60,6 +68,7 @@ class GraphBuilder:
         if node is None:
             serial = self._first_serial + len(self._nodes)
             node = self._nodes[key] = kind(dtype, shape, args, *fields, serial=serial, line=self._locate())
+            self._made.add(node)
         return node
 
     def input(self, slot: int, dtype: DType, shape: Shape, strides: Shape | None = None) -> Input:

@@ -15,7 +15,8 @@ from fuse.ir.index import Index, Shape, compose, dense_strides, positions, produ
 from fuse.ir.ops import DType
 from fuse.tracer.dispatch import call
 from fuse.tracer.numbers import Traced
-from fuse.tracer.recording import builder, current, refuse, reject
+from fuse.tracer.recording import builder, current, refuse, reject, retry
+from fuse.tracer.trips import Entered, Scope
 
 Order = tuple[int, ...]
 """Axes as they lie in memory, outermost first."""
@@ -33,6 +34,8 @@ class Buffer:
         self.version = 0
         self.copied_from: tuple[Buffer, int] | None = None
         """For a copy that stands for a view: the buffer, and its version, with which the copy agrees."""
+        self.scope = current().open_scopes[-1] if source else current().scope
+        """The graph that its contents are in."""
         self._node = node
         self._latest: tuple[Region, Node] | None = None
 
@@ -42,14 +45,34 @@ class Buffer:
 
     def contents(self) -> Node:
         """The contents with every store applied; for an input, a chain of scatters into it."""
+        self._enter(current().scope)
+        return self._settled()
+
+    def _enter(self, scope: Scope) -> None:
+        """Become an input of each repeat that has begun since the last use."""
+        if self.scope is scope:
+            return
+        if scope.outer is None or self.copied_from:
+            retry(self.scope.site or scope.site)
+        self._enter(scope.outer)
+        inner = scope.input(self._settled(), self.order)
+        scope.buffers[self] = Entered(inner, self.input, self.version)
+        self.move_to(scope, inner, inner)
+
+    def move_to(self, scope: Scope, node: Node, root: Input | None) -> None:
+        """Move to another graph, in which the contents are `node` and updates are to `root`."""
+        self.scope, self._node, self.input, self._latest = scope, node, root, None
+
+    def _settled(self) -> Node:
         if self._latest:
             (region, value), self._latest = self._latest, None
             if region or self.input:
-                value = builder().store(self._node, region[1] if region else positions(self.shape), value)
+                value = self.scope.builder.store(self._node, region[1] if region else positions(self.shape), value)
             self._node = value
         return self._node
 
     def load(self, region: Region) -> Node:
+        self._enter(current().scope)
         if self.copied_from and self.copied_from[0].version != self.copied_from[1]:
             refuse("reads a view at a computed position after its array has changed")
         if self._latest and self._latest[0] == region:
@@ -58,6 +81,7 @@ class Buffer:
         return builder().view(whole, *region) if region else whole
 
     def store(self, region: Region, value: Node) -> None:
+        self._enter(current().scope)
         if region is None:
             self._node = self.input or self._node
         elif self._latest and self._latest[0] != region:
@@ -175,7 +199,9 @@ def require(condition: Array, failure: str) -> None:
     node = condition.node
     value = uniform_value(node)
     if value is None and 0 not in node.shape:
-        current().checks[builder().reduce("bitwise_and", node, range(len(node.shape))) if node.shape else node] = None
+        current().scope.checks[
+            builder().reduce("bitwise_and", node, range(len(node.shape))) if node.shape else node
+        ] = None
     elif value is not None and not value:
         reject(failure)
 

@@ -1,8 +1,10 @@
 """Checks a function's bytecode for what the membrane cannot hold, and makes the copy that is traced."""
 
+import bisect
 import dis
 import inspect
-from types import CodeType
+import re
+from types import CodeType, FrameType
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -28,6 +30,17 @@ class Scan(NamedTuple):
     """Whether `is` has anything but a constant on its right."""
 
 
+class Loop(NamedTuple):
+    reads: frozenset[str]
+    """The variables that a trip may read before it assigns them."""
+
+
+_HIDDEN_STATE = ("YIELD_VALUE", "LIST_APPEND", "SET_ADD", "MAP_ADD")
+"""These change what no variable shows: a comprehension's result, or whatever consumes a generator."""
+
+_NEVER_FALLS_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
+
+_instructions: WeakKeyDictionary[CodeType, list[dis.Instruction]] = WeakKeyDictionary()
 _scans: WeakKeyDictionary[CodeType, Scan] = WeakKeyDictionary()
 
 
@@ -42,6 +55,38 @@ def scan(code: CodeType) -> Scan:
     if known is None or known.code.co_filename != code.co_filename:
         known = _scans[code] = _scan(code, frozenset(code.co_freevars))
     return known
+
+
+def loop_after(frame: FrameType) -> Loop | None:
+    """The `for` loop that iterates over the result of the call that the frame is making, if one does."""
+    code = frame.f_code
+    if code not in _instructions:
+        _instructions[code] = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+    steps = _instructions[code]
+    offsets = [step.offset for step in steps]
+    head = bisect.bisect(offsets, frame.f_lasti) + 1
+    if [step.opname for step in steps[head - 1 : head + 1]] != ["GET_ITER", "FOR_ITER"]:
+        return None
+    body = steps[head + 1 : bisect.bisect_left(offsets, steps[head].argval)]
+    if any(step.opname in _HIDDEN_STATE for step in body):
+        return None
+    # A cell can be read by any function that the body calls.
+    reads = {*code.co_cellvars, *code.co_freevars} - {body[0].argval if body[0].opname == "STORE_DEREF" else ""}
+    assigned: dict[int, frozenset[str]] = {head + 1: frozenset()}
+    pending = [head + 1]
+    while pending:
+        step, known = steps[place := pending.pop()], assigned[place]
+        names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+        for action, name in zip(re.findall("(LOAD|STORE|DELETE)_FAST", step.opname), names):
+            reads |= {name} - known if action != "STORE" and "CLEAR" not in step.opname else set()
+            known |= {name} if action == "STORE" else set()
+        following = [] if step.opname in _NEVER_FALLS_THROUGH else [place + 1]
+        following += [bisect.bisect_left(offsets, step.argval)] if step.opcode in dis.hasjrel else []
+        for other in following:
+            if other != head and not (other in assigned and assigned[other] <= known):
+                assigned[other] = known & assigned.get(other, known)
+                pending.append(other)
+    return Loop(frozenset(reads))
 
 
 def _scan(code: CodeType, outer: frozenset[str]) -> Scan:

@@ -176,7 +176,7 @@ def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants
             return tuple(e.conform(part, values) for e, part in zip(expected, _as_tuple(run(*values)), strict=True))
 
     extern = builder().extern(name, function, [a.node for a in operands])
-    current().checks[extern] = None
+    current().scope.checks[extern] = None
     results = [
         fresh(builder().result(extern, k, e.dtype, e.shape(operands), e.order), e.order, isinstance(part, np.generic))
         for k, (e, part) in enumerate(zip(expected, parts))

@@ -10,7 +10,7 @@ import numpy as np
 
 from fuse.ir.call import Binds, Equals, HasType, Source
 from fuse.ir.graph import Node
-from fuse.ir.index import Expr, Index, hint, terms
+from fuse.ir.index import Expr, Index, counters, hint, terms
 from fuse.ir.ops import INT64, DType
 from fuse.tracer import sizes
 from fuse.tracer.recording import attempt, builder, current, refuse, reject
@@ -61,6 +61,10 @@ def from_size(size: Index) -> Number | int:
 
 def is_number(value: Any) -> bool:
     return type(value) in PYTHON_NUMBERS or isinstance(value, Number)
+
+
+def varies_with_trip(value: Any) -> bool:
+    return isinstance(value, Number) and value.size is not None and bool(counters(value.size))
 
 
 def kind_of(value: Any) -> type:
@@ -174,7 +178,7 @@ def as_node(number: Any, dtype: DType) -> Node:
     carrier = dtype if dtype.kind in "iu" else np.dtype(complex if number.kind is complex else float)
     if number.kind is not float:
         value, source = current().evaluate(float if carrier.kind == "f" else carrier.type, (value, source))
-    return builder().cast(current().scalar_input(value, source, carrier), dtype)
+    return builder().cast(current().scope.imported(current().scalar_input(value, source, carrier)), dtype)
 
 
 def default_dtype(number: Any) -> DType:

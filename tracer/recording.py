@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from fuse.ir.builder import GraphBuilder
 from fuse.ir.call import Apply, Argument, Equals, Guard, Held, Size, Source
-from fuse.ir.graph import Input, Line, Node
-from fuse.ir.index import Shape, Symbol
+from fuse.ir.graph import Input, Line, Map, Node, Reduce
+from fuse.ir.index import Counter, Index, Shape, Symbol, counters, hint, product
 from fuse.ir.ops import DType
 from fuse.tracer.history import History
+from fuse.tracer.trips import SPLITS, Scope, Site, Sites
 
 if TYPE_CHECKING:
     from fuse.tracer.array import Buffer
@@ -23,6 +24,7 @@ MAX_NODES = 60_000
 MAX_GUARDS = 5_000
 MAX_SECONDS = 5
 """Of the tracing thread's own processor time."""
+MAX_SCALAR_SECONDS, FEW_ELEMENTS, LATEST_NODES = 0.7, 8, 500
 
 
 class Abandon(BaseException):
@@ -49,22 +51,26 @@ class Found(NamedTuple):
 
 
 class Recording:
-    def __init__(self, history: History, line: Line) -> None:
-        self.history, self.builder = history, GraphBuilder(self.locate)
+    def __init__(self, history: History, line: Line, sites: Sites, started: float) -> None:
+        self.history, self.sites = history, sites
+        self.scope = Scope(GraphBuilder(self.locate))
+        self.counters: dict[Counter, Site] = {}
+        """Of every repeat so far."""
+        self.closed_nodes = 0
+        self.is_retried = False
         self.guards: dict[Hashable, Guard] = {}
         self.inputs: list[Source] = []
         self.scalars: dict[Node, Any] = {}
         """The present value of each scalar input."""
         self.buffers: list[tuple[Buffer, Any]] = []
         """The buffer of each array input, with the real array."""
-        self.checks: dict[Node, None] = {}
         self.symbols: dict[Hashable, Symbol] = {}
         self.found: dict[Source, Found] = {}
         self.found_by_id: dict[int, Found] = {}
         self.compares_identity = False
         self.is_error = False
         self.refusal: tuple[str, Line] | None = None
-        self._line, self._deadline = line, time.thread_time() + MAX_SECONDS
+        self._line, self._started = line, started
         self._sources: dict[Hashable, Source] = {}
         self._places: dict[Source, int] = {}
         self._slots: dict[Source, int] = {}
@@ -74,12 +80,34 @@ class Recording:
         return Line(frame.f_code.co_filename, frame.f_lineno) if frame else self._line
 
     def check_limits(self) -> None:
-        if len(self.builder) > MAX_NODES:
+        if self.closed_nodes + len(self.scope.builder) > MAX_NODES:
             refuse(f"the trace has more than {MAX_NODES} operations")
         if len(self.guards) > MAX_GUARDS:
             refuse(f"the trace depends on more than {MAX_GUARDS} Python values")
-        if time.thread_time() > self._deadline:
+        seconds = time.thread_time() - self._started
+        if seconds > MAX_SECONDS:
             refuse(f"tracing took more than {MAX_SECONDS} seconds")
+        if seconds > MAX_SCALAR_SECONDS and not self._has_large_values():
+            refuse(f"tracing took more than {MAX_SCALAR_SECONDS} seconds, on a few elements at a time")
+
+    def _has_large_values(self) -> bool:
+        """Whether any of the latest operations is on enough elements to repay a long compile."""
+        computed = (node for node in self.scope.builder.latest(LATEST_NODES) if isinstance(node, Map | Reduce))
+        return any(hint(product(node.args[0].shape)) >= FEW_ELEMENTS for node in computed)
+
+    @property
+    def open_scopes(self) -> list[Scope]:
+        """Innermost first."""
+        scopes = [self.scope]
+        while scopes[-1].outer:
+            scopes.append(scopes[-1].outer)
+        return scopes
+
+    def check_running(self, size: Index) -> None:
+        """Give up the attempt if the size is that of one trip of a loop that has ended."""
+        for counter in counters(size):
+            if counter not in [scope.counter for scope in self.open_scopes]:
+                retry(self.counters[counter])
 
     def guard(self, guard: Guard) -> None:
         self.guards.setdefault(guard, guard)
@@ -116,7 +144,7 @@ class Recording:
         if source not in self._slots:
             self._slots[source] = len(self.inputs)
             self.inputs.append(source)
-        return self.builder.input(self._slots[source], dtype, shape, strides)
+        return self.open_scopes[-1].builder.input(self._slots[source], dtype, shape, strides)
 
     def scalar_input(self, value: Any, source: Source, dtype: DType) -> Input:
         node = self.input(source, dtype)
@@ -133,13 +161,23 @@ current = ACTIVE.get
 
 
 def builder() -> GraphBuilder:
-    return current().builder
+    return current().scope.builder
 
 
 def refuse(reason: str) -> NoReturn:
     """Give up the trace: this call runs as the undecorated function."""
     recording = current()
     recording.refusal = recording.refusal or (reason, recording.locate())
+    raise Abandon
+
+
+def retry(*sites: Site | None, unroll: bool = False) -> NoReturn:
+    """Give up this attempt, for one that traces more of these loops' trips one by one."""
+    recording = current()
+    if not recording.is_retried and not recording.refusal:
+        recording.is_retried = True
+        for site in filter(None, sites):
+            site.attempt = len(SPLITS) if unroll else site.attempt + 1
     raise Abandon
 
 

@@ -4,14 +4,16 @@ import functools
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from fuse.tracer import calls, membrane, outside, proxy
-from fuse.tracer.bytecode import is_introspective
-from fuse.tracer.numbers import Number, Traced, compute, is_number, kind_of
+from fuse.tracer import calls, loops, membrane, outside, proxy
+from fuse.tracer.bytecode import is_introspective, loop_after
+from fuse.tracer.numbers import Number, Traced, as_size, compute, is_number, kind_of, pin
 from fuse.tracer.recording import MAX_NODES, attempt, refuse, reject, user_frame
 
 _OPERATORS = (
@@ -108,8 +110,22 @@ def _len(value: Any, /) -> Any:
     return proxy.operate("len", len, (value,)) if type(value) is proxy.Proxy else attempt(len, value)
 
 
+def _is_called_by(frame: FrameType) -> bool:
+    """Whether the frame itself made the present call, rather than a builtin that it called."""
+    inner = sys._getframe()
+    while inner.f_code is not proxy.Proxy.__call__.__code__ and inner.f_back:
+        inner = inner.f_back
+    return inner.f_back is frame
+
+
 @_shadow(range)
 def _range(*args: Any) -> Any:
+    frame, ends = user_frame(), [proxy.target_of(arg) for arg in args]
+    loop = frame and loop_after(frame)
+    if frame and loop and _is_called_by(frame) and 1 <= len(ends) <= 3 and all(kind_of(end) is int for end in ends):
+        start, stop, step = (0, *ends, 1) if len(ends) == 1 else (*ends, 1)[:3]
+        if pin(step) and (values := loops.rolled_range(frame, loop, as_size(start), as_size(stop), pin(step))):
+            return values
     steps = attempt(range, *args)
     if steps[MAX_NODES:]:
         refuse(f"has a range of more than {MAX_NODES} steps")

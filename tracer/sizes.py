@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from fuse.ir.call import Holds
-from fuse.ir.index import Index, Shape, hint, is_nonnegative, terms
-from fuse.tracer.recording import current, reject
+from fuse.ir.index import Index, Shape, counters, hint, is_nonnegative, over_trips, terms
+from fuse.tracer.recording import current, reject, retry
 
 
 def at_least(size: Index, bound: Index) -> bool:
@@ -12,7 +12,7 @@ def at_least(size: Index, bound: Index) -> bool:
     if isinstance(excess, int):
         return excess >= 0
     answer = hint(excess) >= 0
-    fact = excess if answer else -1 - excess
+    fact = _on_every_trip(excess if answer else -1 - excess)
     if not is_nonnegative(fact):
         # Of the guards that differ by a constant, only the strongest is kept.
         key = (Holds, fact - dict(terms(fact)).get((), 0))
@@ -20,6 +20,18 @@ def at_least(size: Index, bound: Index) -> bool:
         if not isinstance(known, Holds) or hint(fact) < hint(known.size):
             current().guards[key] = Holds(fact)
     return answer
+
+
+def _on_every_trip(fact: Index) -> Index:
+    """A size that, if it is not negative, shows that `fact` is not on any trip of the loops that are running."""
+    current().check_running(fact)
+    while counters(fact):
+        counter = max(counters(fact), key=lambda counter: counter.depth)
+        span = over_trips(fact, counter)
+        if span is None or hint(span[0]) < 0:
+            retry(current().counters[counter])
+        fact = span[0]
+    return fact
 
 
 def equal(first: Index, second: Index) -> bool:
@@ -32,6 +44,9 @@ def same_shape(first: Shape, second: Shape) -> bool:
 
 def pin(size: Index) -> int:
     """The size as a plain int, which later calls must match."""
+    current().check_running(size)
+    if counters(size):
+        retry(*(current().counters[counter] for counter in counters(size)), unroll=True)
     equal(size, hint(size))
     return hint(size)
 

@@ -13,7 +13,7 @@ from fuse.tracer.array import Array, Measured, Selection, require
 from fuse.tracer.dispatch import IMPLEMENTATIONS, call, implements
 from fuse.tracer.functions.ufuncs import COMPARISONS, cast, settle_exponent
 from fuse.tracer.known import as_number, known_number
-from fuse.tracer.numbers import Number, compute, is_number, kind_of
+from fuse.tracer.numbers import Number, compute, is_number, kind_of, varies_with_trip
 from fuse.tracer.operands import as_array, as_items, is_weak
 from fuse.tracer.recording import refuse, reject
 
@@ -51,7 +51,9 @@ _MATH_UFUNCS = {
 
 
 def _operate(function: Any, *operands: Any, out: Any = None) -> Any:
-    if all(map(is_number, operands)):
+    # Python replays its arithmetic once a call, so a float that follows a loop's counter is computed by kernels.
+    is_float = function is operator.truediv or float in map(kind_of, operands)
+    if all(map(is_number, operands)) and not (is_float and any(map(varies_with_trip, operands))):
         return compute(function, *operands)
     if all(map(is_weak, operands)):
         return _on_measured(_OPERATORS[function], operands)
@@ -101,7 +103,7 @@ def _math(function: Callable[..., Any], *args: Any) -> Any:
         refuse(f"calls math.{function.__name__} on an array")
     kind = float if function.__name__ in _MATH_UFUNCS else None
     args = tuple(_to_python(kind, arg) if isinstance(arg, Array) else arg for arg in args)
-    if all(map(is_number, args)):
+    if all(map(is_number, args)) and not any(map(varies_with_trip, args)):
         return compute(function, *args)
     if function.__name__ not in _MATH_UFUNCS or not all(map(is_weak, args)):
         refuse(f"calls math.{function.__name__} on something other than known numbers")
@@ -121,6 +123,8 @@ def _to_python(kind: Any, value: Any) -> Any:
         value = as_number(value)
     if kind in (None, kind_of(value)) or (kind is operator.index and kind_of(value) is int):
         return value
+    if kind is float and varies_with_trip(value):
+        return Measured(as_array(value, FLOAT64))
     if not is_number(value):
         refuse("Python needs the value of an array")
     return compute(operator.ne, value, 0) if kind is bool else compute(kind, value)

@@ -1,0 +1,100 @@
+"""Compares a frame's variables before and after a trip of a loop, to tell whether the next would do the same."""
+
+from collections.abc import Iterator
+from types import CellType, FrameType, FunctionType
+from typing import Any
+
+from fuse.tracer import membrane, outside, proxy
+from fuse.tracer.array import Array, Buffer, Measured
+from fuse.tracer.bytecode import Loop
+from fuse.tracer.numbers import Number
+from fuse.tracer.recording import current, retry
+from fuse.tracer.trips import Site
+
+
+class Variables:
+    """Everything that the body of a loop can read through local names, flattened."""
+
+    def __init__(self, frame: FrameType, loop: Loop) -> None:
+        self._containers: dict[int, tuple[int, Any]] = {}
+        """Numbered as they are met, so that sharing among them shows."""
+        known = frame.f_locals
+        self.values = {name: list(self._leaves(known[name])) for name in sorted(loop.reads) if name in known}
+
+    def _leaves(self, root: Any) -> Iterator[Any]:
+        pending = [root]
+        while pending:
+            value = proxy.target_of(pending.pop())
+            parts = _parts(value)
+            if parts is None:
+                yield _leaf(value)
+                continue
+            is_new = id(value) not in self._containers
+            yield type(value), len(parts)
+            if not isinstance(value, tuple | slice | Measured):
+                yield self._containers.setdefault(id(value), (len(self._containers), value))[0]
+            pending += parts if is_new else []
+
+    def successors(self, after: "Variables", site: Site) -> dict[Buffer, Buffer]:
+        """For each buffer that a new one has replaced under all its names, that new one."""
+        pairs: set[tuple[Buffer, Buffer]] = set()
+        floats = {name for name, old in self.values.items() if _is_float(old) and after.values.get(name) != old}
+        if floats - site.floats:
+            site.floats |= floats
+            retry()
+        for name in self.values.keys() | after.values.keys():
+            old_leaves, new_leaves = self.values.get(name, []), after.values.get(name, [])
+            if len(old_leaves) != len(new_leaves):
+                retry(site)
+            for old, new in zip(old_leaves, new_leaves):
+                if isinstance(old, Array) and isinstance(new, Array) and _description(old) == _description(new):
+                    pairs.add((old.buffer, new.buffer))
+                elif old != new:
+                    retry(site)
+        moved = {old: new for old, new in pairs if old is not new}
+        scope = current().scope
+        is_one_to_one = len(pairs) == len({old for old, _ in pairs}) == len({new for _, new in pairs})
+        are_new = all(new.scope is scope and new not in scope.buffers and not new.copied_from for new in moved.values())
+        if not is_one_to_one or not are_new or any(old.source for old in moved):
+            retry(site)
+        return moved
+
+
+def _parts(value: Any) -> list[Any] | None:
+    if isinstance(value, tuple) or type(value) in (list, set, frozenset):
+        return list(value)
+    if type(value) is dict:
+        return list(value.items())
+    if type(value) is slice:
+        return [value.start, value.stop, value.step]
+    if type(value) is FunctionType:
+        cells = [cell.cell_contents for cell in value.__closure__ or () if _is_set(cell)]
+        return [id(value.__code__), value.__defaults__, value.__kwdefaults__, vars(value), *cells]
+    if isinstance(value, Measured):
+        return [value.array]
+    return [id(value.kind), value.fields] if isinstance(value, outside.Instance) else None
+
+
+def _is_set(cell: CellType) -> bool:
+    try:
+        return cell.cell_contents is not cell
+    except ValueError:
+        return False
+
+
+def _leaf(value: Any) -> Any:
+    """Something that equals another leaf only if the two behave alike."""
+    if isinstance(value, Number):
+        return value.kind, value.source
+    if type(value) in membrane.PLAIN:
+        return type(value), repr(value) if type(value) in (float, complex) else value
+    # An iterator, say, may have moved on, and nothing shows it.
+    return value if isinstance(value, Array | outside.Outside) else object()
+
+
+def _is_float(leaves: list[Any]) -> bool:
+    return len(leaves) == 1 and isinstance(leaves[0], tuple) and leaves[0][0] is float
+
+
+def _description(a: Array) -> tuple[Any, ...]:
+    return a.dtype, a.shape, a.strides, a.region, a.lens, a.scalar, a.writeable, a.buffer.shape, a.buffer.order

@@ -1,38 +1,36 @@
 """Chooses what a tile asks for on behalf of the next, so that memory is busy while the tile works in cache."""
 
-import os
 from collections import defaultdict
 
 from fuse.codegen.work import Element
-from fuse.ir.index import Axis, atoms, estimate, stride
+from fuse.ir.index import atoms, piecewise, stride
 from fuse.ir.plan import Nest, TileLoop
 from fuse.ir.target import Target
+
+LEAST_COST = 20
+"""A lone nest that is cheaper than this keeps memory busy by itself."""
 
 
 def prefetches(loop: TileLoop, target: Target) -> dict[Nest, list[Element]]:
     """Each large operand is fetched by the nest of its shape that has the most arithmetic to hide that behind."""
     ahead: dict[Nest, list[Element]] = defaultdict(list)
-    if not loop.axes or len(loop.nests) < int(os.environ.get("PF_NESTS", 2)):
+    if not loop.axes or (len(loop.nests) == 1 and _cost(loop.nests[0]) < LEAST_COST):
         return ahead
     tile, seen = loop.axes[-1], {*loop.scratch, *loop.writes}
     for number, nest in enumerate(loop.nests):
         axes = nest.stages[0].axes
         tiled = next((axes[k] for k, (start, _) in enumerate(nest.ranges) if tile.number in atoms(start)), None)
-        for load in (load for stage in nest.stages for load in stage.loads if load.buffer not in seen):
-            size = load.buffer.bytes
-            is_large = not isinstance(size, int) or size >= int(
-                os.environ.get("PF_MIN", target.l2_bytes * target.cores)
-            )
+        host = max((other for other in loop.nests[number:] if other.ranges == nest.ranges), key=_cost)
+        for load in (load for stage in nest.stages for load in stage.loads):
             step = stride(load.address, tiled) if tiled else None
-            if is_large and step and all(stride(load.address, axis) for axis in axes) and load.buffer not in seen:
+            if step and load.buffer not in seen and all(stride(load.address, axis) for axis in axes):
                 seen.add(load.buffer)
-                alike = [
-                    other
-                    for other in loop.nests[number:]
-                    if (other.stages[0].shape, other.ranges) == (nest.stages[0].shape, nest.ranges)
-                ]
-                host = max(alike, key=lambda other: sum(stage.cost for stage in other.stages))
-                ahead[host].append(
-                    Element(load.buffer, (load.address + step * tile.size * int(os.environ.get("PF_DIST", 1)),))
-                )
+                # If a symbolic array turns out to fit in cache, each line is asked for as it is read anyway.
+                distance = piecewise(load.buffer.bytes - target.l3_bytes // 8, step * tile.size, 0)
+                if distance != 0 and host.stages[0].shape == nest.stages[0].shape:
+                    ahead[host].append(Element(load.buffer, (load.address + distance,)))
     return ahead
+
+
+def _cost(nest: Nest) -> float:
+    return sum(stage.cost for stage in nest.stages)

@@ -132,7 +132,11 @@ class _Emitter:
 
     def _mask(self, place: loops.Place, lanes: int, repeats: int) -> Value:
         mask = self._real(place.mask) if place.mask else self.function.constant(True, BOOL, lanes)
-        if isinstance(place.mask, loops.Literal) and lanes > 1 and self.function.target.has_masks(place.buffer.dtype.itemsize):
+        if (
+            isinstance(place.mask, loops.Literal)
+            and lanes > 1
+            and self.function.target.has_masks(place.buffer.dtype.itemsize)
+        ):
             # LLVM's shortcuts for constant masks can touch lanes that are off, so it must not see the constant.
             zero = self.function.emit(I32, 1, 'call i32 asm "", "=r,0"(i32 0) readnone').splat(lanes)
             mask = (self.function.vector(np.where(place.mask.value, -1, 0).tolist(), I32) ^ zero) < 0

@@ -51,7 +51,8 @@ def _streams(loop: TileLoop, vectors: Vectors, target: Target) -> dict[Buffer, V
     streams: dict[Buffer, Value] = {}
     writers = Counter(stage.store.buffer for stage in loop.stages)
     for buffer in loop.writes:
-        excess = buffer.bytes - target.streaming_bytes
+        # A temporary is about to be read, so it is worth keeping in cache for as long as it fits.
+        excess = buffer.bytes - target.streaming_bytes * (2 if buffer.home == "temporary" else 1)
         if buffer.home != "input" and buffer not in loop.reads and writers[buffer] == 1:
             if is_nonnegative(excess):
                 streams[buffer] = vectors.writer.literal(True, BOOL)

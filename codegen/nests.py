@@ -138,10 +138,13 @@ class NestWriter:
         start, stop = self.vectors.first(loop.start), self.vectors.first(loop.stop)
         lanes, longest = self.schedule.lanes, _longest(loop)
         wide = lanes * self.schedule.widening
+        while wide > max(lanes, longest):
+            wide //= 2
         if not self.folds_lanes and longest < lanes:
-            lanes = 1 << (int(longest) - 1).bit_length()
+            lanes = wide = 1 << (int(longest) - 1).bit_length()
+        head = None
         if longest >= wide:
-            head, is_aligned = self._alignment(loop, work)
+            head, is_aligned = self._alignment(loop, work, wide)
             if head is not None:
                 end = self.writer.integer("minimum", self.writer.integer("add", start, head), stop)
                 state, start = self._masked(level, loop, work, start, end, lanes, state), end
@@ -149,10 +152,7 @@ class NestWriter:
             self.vectors.lanes, self.is_aligned = Lanes(loop.axis.number, wide), is_aligned
             state, start = self._run(level, loop.axis, work, start, end, wide, state), end
             self.is_aligned = lambda _: False
-            is_exact = head is None and is_multiple(loop.stop - loop.start, lanes)
-        else:
-            is_exact = is_multiple(loop.stop - loop.start, lanes)
-        if start is not stop and is_exact:
+        if start is not stop and head is None and is_multiple(loop.stop - loop.start, lanes):
             self.vectors.lanes = Lanes(loop.axis.number, lanes)
             state = self._run(level, loop.axis, work, start, stop, lanes, state)
         elif start is not stop:
@@ -170,9 +170,8 @@ class NestWriter:
 
         return self.writer.loop(start, stop, lanes, state, trip)
 
-    def _alignment(self, loop: Loop, work: Work) -> tuple[Value | None, Callable[[Load], bool]]:
+    def _alignment(self, loop: Loop, work: Work, wide: int) -> tuple[Value | None, Callable[[Load], bool]]:
         """How many positions to run first, if any, so that streamed stores are aligned; and which then are."""
-        wide = self.schedule.lanes * self.schedule.widening
 
         def is_aligned(target: Load, origin: Index = 0) -> bool:
             address = substitute(target.address, {loop.axis: loop.start})

@@ -14,8 +14,8 @@ from fuse.ir.program import Buffer, Repeated
 from fuse.ir.stage import Load, Stage, Term, lookups
 from fuse.ir.target import Target
 
-MIN_REUSE, MIN_REUSE_TO_ALIGN = 4, 48
-"""How often each element must be read for a copy to pay: if it is strided, and if it is only unaligned."""
+MIN_REUSE, MIN_REUSE_TO_ALIGN, MIN_REUSE_BEYOND_CACHE = 4, 48, 256
+"""How often each element must be read for a copy to pay: if it is strided, only unaligned, or large."""
 
 
 def with_packing(plan: Plan, target: Target) -> Plan:
@@ -50,7 +50,9 @@ def _packed(nest: Nest, loop: TileLoop, copies: list[Stage], target: Target) -> 
         size = estimate(product(axis.stop for axis in _axes(load)))
         is_fixed = load.buffer not in loop.scratch and load.buffer not in loop.writes and not lookups(load.index)
         is_compact = size * load.dtype.itemsize <= estimate(load.buffer.bytes)
-        if is_fixed and is_compact and len(_axes(load)) > 1 and points >= MIN_REUSE * size:
+        fits_cache = size * load.dtype.itemsize <= 2 * target.l2_bytes
+        least = MIN_REUSE if fits_cache else MIN_REUSE_BEYOND_CACHE
+        if is_fixed and is_compact and len(_axes(load)) > 1 and points >= least * size:
             reuse[load] = points / size
     if not reuse:
         return nest

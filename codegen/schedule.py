@@ -134,7 +134,8 @@ def _cost(work: Work, depends: list[set[Atom]], schedule: Schedule, packing_cost
     trips = [1.0]
     for loop in schedule.loops:
         trips.append(trips[-1] * math.ceil(length(loop) / (schedule.lanes if loop.axis == schedule.vector else 1)))
-    total = LOOP_COST * sum(trips[:-1]) + trips[-1]
+    total = LOOP_COST * sum(trips[:-1])
+    rows = [loop.axis for loop in schedule.loops if not loop.is_inner and loop.axis != schedule.vector]
     is_folded = any(loop.is_inner and loop.axis == schedule.vector for loop in schedule.loops)
     items: list[Term] = [*work.terms, *work.targets]
     for place, (term, axes) in enumerate(zip(items, depends)):
@@ -143,6 +144,8 @@ def _cost(work: Work, depends: list[set[Atom]], schedule: Schedule, packing_cost
         if not isinstance(term, Load):
             total += count * work.costs[place]
         elif place < len(work.terms):
+            # A register tile shares a load among the rows that it does not depend on.
+            count /= 4 if depth > len(rows) + 1 - is_folded and not axes.issuperset(rows) else 1
             total += min(count * access_cost(term, schedule), count + packing_cost(term))
         elif is_folded and schedule.vector not in axes:
             total += count * (2 + 3 * math.log2(schedule.lanes))
@@ -157,7 +160,8 @@ def _with_register_tile(work: Work, schedule: Schedule, kind: str, target: Targe
     others = [loop for loop in reversed(schedule.loops) if not loop.is_inner and loop is not vector]
     cost = work.cost * math.prod(length(loop) for loop in schedule.unrolled)
     is_plain = all(access_cost(access, schedule) == 1 for access in (*work.loads, *work.targets))
-    widening = 1 if not is_plain or cost > 300 else 2 if cost > 16 or target.registers < 32 else 4
+    widening = 1 if not is_plain or cost > 300 else 2 if target.registers < 32 else 4
+    widening = max(1, widening // 2) if any(term.dtype.kind == "c" for term in work.terms) else widening
     while vector and widening > 1 and schedule.lanes * widening > min(64, length(vector)):
         widening //= 2
     loops, copies = schedule.loops, {}
@@ -170,7 +174,7 @@ def _with_register_tile(work: Work, schedule: Schedule, kind: str, target: Targe
         accumulators = (
             (target.registers - widening - 2) // len(work.statements) // (1 + (work.terms[-1].dtype.kind == "c"))
         )
-        copies = {rows.axis: max(1, min(length(rows), 6, accumulators // widening))}
+        copies = {rows.axis: max(1, min(length(rows), 6 if widening > 1 else 12, accumulators // widening))}
         # The rows go innermost, so that the other operand's panel stays in cache across them.
         loops = (*(loop for loop in loops if not loop.is_inner and loop is not rows), rows, *inner)
     elif (

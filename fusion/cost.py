@@ -110,7 +110,9 @@ def objection(group: Group, target: Target) -> str | None:
     tiles = most_tiles(group, target)
     is_symbolic = not all(isinstance(length, int) for stage in group.stages for length in stage.shape)
     work = sum(stage.points * nanoseconds_per_point(stage, target) for stage in group.stages)
-    held = max(accesses(stage)[-1].bytes for stage in group.stages) / tiles
+    # What a stage reads all over again for each position on some axis is no part of one tile.
+    own = (a.bytes for s in group.stages for a in accesses(s) if len(a.steps) == len(s.shape) or a is accesses(s)[-1])
+    held = max(own) / tiles
     if (
         held <= target.l2_bytes / 2
         and tiles >= min(target.cores, work // target.grain)

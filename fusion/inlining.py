@@ -13,6 +13,9 @@ from fuse.ir.index import Axis, Index, atoms, complexity, estimate, product
 KEEPING_COST = 9
 """What a store and a separate loop cost, per element, in the units of `Op.cost`."""
 
+SHIFT_COST = 2
+"""What reading a kept value at an offset adds to the load: it is unaligned, and takes a halo."""
+
 MAX_BODY_COST = 600
 """LLVM's time grows faster than the length of a loop body, so bodies are cut near this cost."""
 
@@ -72,9 +75,12 @@ class Inlining:
         cost = self._cost[node]
         if len(reads) > MAX_READS or (cost > KEEPING_COST and any(r.body_cost > MAX_BODY_COST for r in reads)):
             return True
-        # A single value is hoisted out of each loop that reads it.
-        repeats = len(reads) if size(node) == 1 else sum(read.evaluations for read in reads) / size(node)
-        return (repeats - 1) * cost > (MAX_BODY_COST / 4 if size(node) == 1 else KEEPING_COST) + repeats
+        if size(node) == 1:
+            # A single value is hoisted out of each loop that reads it.
+            return (len(reads) - 1) * cost > MAX_BODY_COST / 4
+        repeats = sum(read.evaluations for read in reads) / size(node)
+        shifted = min(repeats, len(reads)) if len({read.at for read in reads}) > 1 else 0
+        return (repeats - 1) * cost > KEEPING_COST + repeats + SHIFT_COST * shifted
 
 
 def _is_tangled(node: g.Node, index: Sequence[Index]) -> bool:

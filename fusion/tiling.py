@@ -50,10 +50,18 @@ def choose_tiles(group: Group, target: Target) -> list[Cut]:
         sizes[k] = _rounded(axis, max(sizes[k], size), isinstance(length, int), target)
         if is_open or sizes[k] < extent(axis):
             cuts.insert(0, (axis, sizes[k], length))
+    # The next tile should be the one that shares the most with this one.
+    cuts.sort(key=lambda cut: _ignored_bytes(group, cut[0], target))
     return [
         Cut(TileAxis(Symbol(f"tile{number}", 0), size, ceil_div(length, size)), axis, length)
         for number, (axis, size, length) in enumerate(cuts)
     ]
+
+
+def _ignored_bytes(group: Group, axis: SharedAxis, target: Target) -> int:
+    """The size of the largest operand beyond the cache that does not change along the axis."""
+    ignored = (a.bytes for stage in group.stages for a in accesses(stage)[:-1] if axis[stage].axis not in a.steps)
+    return max((size for size in ignored if size > target.l2_bytes / 2), default=0)
 
 
 def _footprint(group: Group, axes: list[SharedAxis], sizes: list[int], along: int) -> float:
@@ -71,9 +79,12 @@ def _footprint(group: Group, axes: list[SharedAxis], sizes: list[int], along: in
 def _rounded(axis: SharedAxis, size: int, is_known: bool, target: Target) -> int:
     """The size made a whole number of vectors or register tiles, and evened out over the axis."""
     step = min(steps_along(axis))
-    unit = 64 if step < 4 * target.line_bytes and size >= 64 else REUSED_ROWS // 2 if reuses_operand(axis) else 1
-    if step < 4 * target.line_bytes and 16 <= size < 64:
-        unit = 16
+    if step < 4 * target.line_bytes and size >= 16:
+        unit = 64 if size >= 64 else 16
+    elif reuses_operand(axis):
+        unit = REUSED_ROWS // 2
+    else:
+        unit = 4 if any(stage.kind == "scan" for stage in axis) else 1
     if is_known:
         size = math.ceil(extent(axis) / math.ceil(extent(axis) / size))
     return math.ceil(size / unit) * unit

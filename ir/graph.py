@@ -130,8 +130,8 @@ class Scan(Node):
 class Extern(Node):
     """A pure call that NumPy runs on read-only operands. It has no value itself; `Result`s read it.
 
-    `function` returns a tuple of arrays that nothing else refers to, typed and laid out as the results
-    say. It may raise, so it runs even if no result is used.
+    `function` returns a tuple of arrays that nothing else refers to, typed as the results say, in any
+    layout. It may raise, so it runs even if no result is used.
     """
 
     name: str

@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
+from fuse.ir.ops import DType
+
 _X86_LEVELS = {
     "x86-64": "sse2",
     "x86-64-v2": "sse2 sse3 ssse3 sse4.1 sse4.2 popcnt",
@@ -57,9 +59,9 @@ class Target:
         """An array this large would only evict other data, so it is better written past the cache."""
         return self.l3_bytes // 2
 
-    def prefers_blas(self, rows: int, columns: int, depth: int, itemsize: int) -> bool:
-        """Whether a matrix product is so large that BLAS's blocking gains more than fusing with it would."""
-        return min(rows, columns, depth) >= 256 and depth * columns * itemsize > 4 * self.l2_bytes
+    def blas_threshold(self, dtype: DType) -> tuple[int, int]:
+        """The least side, and elements of the right operand, at which BLAS's blocking gains more than fusing."""
+        return (64, 0) if dtype.kind == "c" else (256, 4 * self.l2_bytes // dtype.itemsize + 1)
 
 
 AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))

@@ -144,13 +144,6 @@ class _Expected(NamedTuple):
     def shape(self, operands: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(n if isinstance(n, int) else operands[n[0]].shape[n[1]] for n in self.lengths)
 
-    def conform(self, result: Any, operands: Sequence[ops.Array]) -> ops.Array:
-        array = np.asarray(result)
-        if array.dtype != self.dtype or array.shape != self.shape(operands):
-            raise ValueError("an extern's result is not of the traced type")
-        is_ready = array.flags.owndata and array.flags.writeable and array.transpose(self.order).flags.c_contiguous
-        return array if is_ready else laid_out(array, self.order)
-
 
 def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants: list[Any]) -> Any:
     made_up = list(map(_rehearsal_operand, operands, constants))
@@ -171,9 +164,9 @@ def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants
         _pin_lengths(operands)
     expected = [_Expected(as_dtype(part.dtype), order_of(part), found) for part, found in zip(parts, lengths)]
 
+    @np.errstate(all="ignore")
     def function(*values: ops.Array) -> tuple[ops.Array, ...]:
-        with np.errstate(all="ignore"):
-            return tuple(e.conform(part, values) for e, part in zip(expected, _as_tuple(run(*values)), strict=True))
+        return _as_tuple(run(*values))
 
     extern = builder().extern(name, function, [a.node for a in operands])
     current().scope.checks[extern] = None

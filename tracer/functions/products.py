@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuse.ir import ops
 from fuse.ir.graph import Node
-from fuse.ir.index import Index, hint, positions
+from fuse.ir.index import Index, positions, product
 from fuse.ir.ops import BOOL
 from fuse.ir.target import current_target
 from fuse.tracer import externs, sizes
@@ -18,7 +19,7 @@ from fuse.tracer.functions.ufuncs import cast, widened
 from fuse.tracer.functions.views import moveaxis, ravel, reshaped
 from fuse.tracer.layout import miniature, order_of
 from fuse.tracer.operands import as_array, as_axes, as_dtype, as_int, as_items, as_ndarray, one_or_many
-from fuse.tracer.recording import attempt, builder, refuse, reject
+from fuse.tracer.recording import attempt, builder, current, refuse, reject
 
 Labels = Sequence[Hashable]
 
@@ -28,11 +29,45 @@ class _Factor(NamedTuple):
     labels: Labels
 
 
-def _contract(factors: Sequence[_Factor], kept: Labels, lengths: dict[Hashable, Index]) -> _Factor:
-    labels = list(dict.fromkeys([*kept, *(label for factor in factors for label in factor.labels)]))
+def _arranged(factor: _Factor, labels: Labels, lengths: dict[Hashable, Index]) -> Node:
+    """The factor with an axis for each label, in this order."""
     shape = tuple(lengths[label] for label in labels)
     at = dict(zip(labels, positions(shape)))
-    views = [builder().view(node, shape, [at[label] for label in its]) for node, its in factors]
+    return builder().view(factor.node, shape, [at[label] for label in factor.labels])
+
+
+@np.errstate(all="ignore")
+def _matmul(a: ops.Array, b: ops.Array) -> tuple[ops.Array]:
+    return (np.matmul(a, b),)
+
+
+def _by_blas(factors: Sequence[_Factor], kept: Labels, lengths: dict[Hashable, Index]) -> Node | None:
+    """The contraction as a stack of matrix products that NumPy runs, if they are large enough to gain by that."""
+    (first, left), (_, right) = factors
+    batch = [label for label in kept if label in left and label in right]
+    rows, columns = ([label for label in kept if label in own and label not in batch] for own in (left, right))
+    depth = [label for label in dict.fromkeys([*left, *right]) if label not in kept]
+    m, n, k = (product(lengths[label] for label in group) for group in (rows, columns, depth))
+    least_side, least_elements = current_target().blas_threshold(first.dtype)
+    is_plain = first.dtype.char in "fdFD" and all(label in left and label in right for label in depth)
+    tests = [(k * n, least_elements), (k, least_side), (n, least_side), (m, least_side)]
+    if not is_plain or not all(sizes.at_least(*test) for test in tests):
+        return None
+    stack = tuple(lengths[label] for label in batch)
+    a = builder().reshape(_arranged(factors[0], [*batch, *rows, *depth], lengths), (*stack, m, k))
+    b = builder().reshape(_arranged(factors[1], [*batch, *depth, *columns], lengths), (*stack, k, n))
+    extern = builder().extern("matmul", _matmul, [a, b])
+    current().scope.checks[extern] = None
+    result = builder().result(extern, 0, first.dtype, (*stack, m, n), range(len(stack) + 2))
+    labels = [*batch, *rows, *columns]
+    return _arranged(_Factor(builder().reshape(result, tuple(map(lengths.__getitem__, labels))), labels), kept, lengths)
+
+
+def _contract(factors: Sequence[_Factor], kept: Labels, lengths: dict[Hashable, Index]) -> _Factor:
+    labels = list(dict.fromkeys([*kept, *(label for factor in factors for label in factor.labels)]))
+    if len(factors) == 2 and (large := _by_blas(factors, kept, lengths)):
+        return _Factor(large, kept)
+    views = [_arranged(factor, labels, lengths) for factor in factors]
     multiply, add = ("bitwise_and", "bitwise_or") if views[0].dtype == BOOL else ("multiply", "dot")
     node = builder().map(multiply, views) if len(views) == 2 else views[0]
     if len(labels) > len(kept):
@@ -71,11 +106,6 @@ def _generalised(ufunc: Any, a: Array, b: Array, first: str, second: str) -> Arr
 @implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Any, x2: Any, /) -> Any:
     a, b = as_array(x1), as_array(x2)
-    dtype = np.result_type(a.dtype, b.dtype)
-    if min(a.ndim, b.ndim) > 1 and dtype.char in "fdFD":
-        rows, depth, columns = map(hint, (*a.shape[-2:], b.shape[-1]))
-        if current_target().prefers_blas(rows, columns, depth, dtype.itemsize):
-            return externs.call(np.matmul, a, b)
     return _generalised(np.matmul, a, b, "ik"[-a.ndim :], "kj"[: b.ndim])
 
 

@@ -5,6 +5,7 @@ Operators are the bare machine operations. NumPy's meaning of each op is in `fus
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ _ELEMENTS = {"b1": "i1", "f4": "float", "f8": "double", "O8": "ptr"}
 _COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
 
+@functools.cache
 def llvm_type(dtype: DType | None, lanes: int = 1) -> str:
     """A float16 is held as its 16 bits, since not every target can compute with one."""
     if dtype is None:
@@ -60,14 +62,11 @@ def _binary(signed: str, unsigned: str, real: str, swap: bool = False) -> Callab
 class Value:
     """A scalar or vector in one function. `constant` is the number in every lane, if that is known."""
 
-    __slots__ = ("constant", "dtype", "function", "lanes", "ref")
+    __slots__ = ("constant", "dtype", "function", "lanes", "ref", "type")
 
     def __init__(self, function: Function, dtype: DType, lanes: int, ref: str, constant: Any = None) -> None:
         self.function, self.dtype, self.lanes, self.ref, self.constant = function, dtype, lanes, ref, constant
-
-    @property
-    def type(self) -> str:
-        return llvm_type(self.dtype, self.lanes)
+        self.type = llvm_type(dtype, lanes)
 
     def __str__(self) -> str:
         return f"{self.type} {self.ref}"

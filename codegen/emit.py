@@ -40,7 +40,7 @@ def _masked(access: str, value: Value, address: Value, mask: Value, is_outlined:
         # LLVM expands these into a branch for each lane, which is slow to compile: do that once for each type.
         if name not in function.module.functions:
             shared = function.module.function(name, result, [value.dtype, PTR, BOOL], value.lanes)
-            shared.linkage, shared.params[1].lanes = "internal", address.lanes
+            shared.linkage, shared.params[1] = "internal", Value(shared, PTR, address.lanes, shared.params[1].ref)
             done = _masked(access, shared.params[0], shared.params[1], shared.params[2], is_outlined=True)
             shared.ret(None if is_store else done)
         return function.call(name, result, [value, address, mask], value.lanes)

@@ -1,11 +1,12 @@
 """Writes one scheduled nest as loops: split where an index changes piece, unrolled, with masked ends."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 from fuse.codegen.accumulators import Accumulator
-from fuse.codegen.schedule import Schedule, length
+from fuse.codegen.schedule import PLAIN_SUM_STEPS, Schedule, length
 from fuse.codegen.vectors import Lanes, Vectors
 from fuse.codegen.work import Loop, Work
 from fuse.codegen.writer import known_int
@@ -115,6 +116,22 @@ class NestWriter:
             self.vectors.counters[axis.number] = counter
             return self._level(level + 1, work, carried)
 
+        def block(first: Value, carried: State) -> State:
+            """A short plain sum, which is then added with its rounding error kept."""
+            exact, previous = self.accumulators, iter(carried)
+            self.accumulators = [replace(one, compensates=False) for one in exact]
+            end = self.writer.integer("minimum", self.writer.integer("add", first, PLAIN_SUM_STEPS * step), stop)
+            sums = self.writer.loop(first, end, step, [one.start()[0] for one in exact], trip)
+            self.accumulators = exact
+            return [v for one, part in zip(exact, sums) for v in one.take([*islice(previous, one.size)], [part], None)]
+
+        is_last = level == len(self.schedule.loops) - 1 and self.schedule.loops[level].is_inner
+        if (
+            is_last
+            and any(one.compensates for one in self.accumulators)
+            and _longest(self.schedule.loops[level]) > 4 * step
+        ):
+            return self.writer.loop(start, stop, PLAIN_SUM_STEPS * step, state, block)
         return self.writer.loop(start, stop, step, state, trip)
 
     def _whole_steps(self, loop: Loop, start: Value, stop: Value, step: int) -> Value:

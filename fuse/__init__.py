@@ -1,13 +1,11 @@
 """Makes NumPy functions fast on the CPU: add `@fuse.jit` and change nothing else."""
 
 from fuse.errors import CompilerWarning, FallbackError
-from fuse.explain import Explanation
 from fuse.jitted import Jitted, Stats, jit
 from fuse.runtime.threads import get_num_threads, set_num_threads
 
 __all__ = [
     "CompilerWarning",
-    "Explanation",
     "FallbackError",
     "Jitted",
     "Stats",

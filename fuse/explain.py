@@ -24,6 +24,7 @@ from fuse.ir.stage import Compute, reads
 from fuse.ir.target import Target
 from fuse.pipeline import plan_graph
 from fuse.runtime.loader import LLVM_LOCK
+from fuse.runtime.variant import Note
 
 Names: TypeAlias = dict[int, str]
 """The name of each argument by its position, and of each default by its position from the end."""
@@ -141,11 +142,15 @@ class Explanation:
         return "\n".join(self._lines())
 
 
-def in_numpy(name: str, line: Line, reason: str) -> Explanation:
-    return Explanation(name, "numpy", [Fallback(line, reason)])
+def explanation(name: str, function: Callable[..., Any], note: Note) -> Explanation:
+    trace, target = note.traced, note.target
+    if isinstance(trace, call.Refusal):
+        return Explanation(name, "numpy", [Fallback(trace.line, trace.reason)])
+    assert target
+    return _compiled(name, _parameter_names(function, note.positional, note.keywords), trace, target)
 
 
-def compiled(name: str, names: Names, trace: call.Trace, target: Target) -> Explanation:
+def _compiled(name: str, names: Names, trace: call.Trace, target: Target) -> Explanation:
     def describe(buffer: Buffer) -> ArrayInfo:
         label = _path(trace.inputs[buffer.slot], names) if buffer.home == "input" else buffer.name
         return ArrayInfo(label, buffer.dtype, buffer.shape)
@@ -179,7 +184,7 @@ def compiled(name: str, names: Names, trace: call.Trace, target: Target) -> Expl
     )
 
 
-def parameter_names(function: Callable[..., Any], positional: int, keywords: Sequence[str]) -> Names:
+def _parameter_names(function: Callable[..., Any], positional: int, keywords: Sequence[str]) -> Names:
     code = getattr(function, "__code__", None)
     names = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
     given = [*(names[k] if k < len(names) else f"args[{k}]" for k in range(positional)), *keywords]

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-import pkgutil
+import sys
 import types
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 from fuse.errors import CompilerWarning, FallbackError
-from fuse.explain import Explanation, compiled, in_numpy, parameter_names
 from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
 from fuse.ir.program import Call, Check
@@ -19,9 +18,12 @@ from fuse.ir.target import current_target
 from fuse.programs import program_for
 from fuse.runtime.dispatcher import MISSED, Dispatcher
 from fuse.runtime.loader import LLVM_LOCK
-from fuse.runtime.variant import Variant
+from fuse.runtime.variant import Note, Variant
 from fuse.tracer.decorated import Decorated
-from fuse.tracer.trace import History, trace
+from fuse.tracer.history import History
+
+if TYPE_CHECKING:
+    from fuse.explain import Explanation
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -57,7 +59,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         self._strict, self._history = strict, History()
         self._traces = self._compilations = self._cache_hits = 0
         self._has_warned = False
-        self._last_note: Callable[[], Explanation] | None = None
+        self._last_note: Note | None = None
         self._is_disabled = os.environ.get("FUSE_DISABLE", "") not in ("", "0")
         if self._is_disabled:
             self.__call__ = function  # type: ignore[method-assign]
@@ -67,17 +69,16 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """What a call with these arguments would do, without doing it; with none, what the last call did."""
-        if self._is_disabled:
-            return in_numpy(self.__name__, self._line, "FUSE_DISABLE is set")
-        if not args and not kwargs and (note := self.last.note if self.last else self._last_note):
-            with LLVM_LOCK:
-                return note()
         with LLVM_LOCK:
-            traced = trace(self.__wrapped__, args, kwargs, self._history.copy())
-            if isinstance(traced, Refusal):
-                return in_numpy(self.__name__, traced.line, traced.reason)
-            target, names = current_target(), parameter_names(self.__wrapped__, len(args), list(kwargs))
-            return compiled(self.__name__, names, traced, target)
+            from fuse.explain import explanation  # It needs the whole compiler, which a call may not.
+
+            note = None if args or kwargs else self.last.note if self.last else self._last_note
+            if self._is_disabled:
+                note = Note(Refusal((), "FUSE_DISABLE is set", self._line))
+            elif note is None:
+                traced = self._trace(args, kwargs, self._history.copy())
+                note = Note(traced, current_target(), len(args), tuple(kwargs))
+            return explanation(self.__name__, self.__wrapped__, note)
 
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self._strict and self._traces >= FREE_TRACES + self.calls // CALLS_PER_TRACE:
@@ -88,7 +89,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         if isinstance(made, Refusal):
             if made.lasting and not self._strict:
                 variant = Variant(made)
-                variant.note = functools.partial(in_numpy, self.__name__, made.line, made.reason)
+                variant.note = Note(made)
                 self.add(variant, len(args), tuple(kwargs))
             return self._in_numpy(args, kwargs, made.line, made.reason, made.is_error)
         self.add(made, len(args), tuple(kwargs))
@@ -97,11 +98,16 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             return self._in_numpy(args, kwargs, self._line, "what it reads changed while it was being compiled")
         return result
 
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Trace | Refusal:
+        from fuse.tracer.trace import trace  # A program that never calls the function does not wait for this.
+
+        return trace(self.__wrapped__, args, kwargs, history)
+
     def _variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant | Refusal:
         target = current_target()
         traced: Trace | Refusal | None = None
         try:
-            traced = trace(self.__wrapped__, args, kwargs, self._history)
+            traced = self._trace(args, kwargs, self._history)
             if isinstance(traced, Refusal):
                 return traced
             program, is_new = program_for(traced.graph, target)
@@ -116,8 +122,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             return Refusal(traced.guards if traced else (), reason, self._line, lasting=traced is not None)
         self._compilations += is_new
         self._cache_hits += not is_new
-        names = parameter_names(self.__wrapped__, len(args), list(kwargs))
-        variant.note = functools.partial(compiled, self.__name__, names, traced, target)
+        variant.note = Note(traced, target, len(args), tuple(kwargs))
         return variant
 
     def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:
@@ -130,7 +135,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], line: Line, reason: str, is_error: bool = False
     ) -> Any:
         """Run the undecorated function. Even a strict one may, to raise NumPy's own error."""
-        self.last, self._last_note = None, functools.partial(in_numpy, self.__name__, line, reason)
+        self.last, self._last_note = None, Note(Refusal((), reason, line))
         result = self.__wrapped__(*args, **kwargs) if is_error or not self._strict else None
         if self._strict:
             raise FallbackError(f"{self.__name__} cannot be compiled, because of {line}: {reason}")
@@ -153,10 +158,10 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         return f"fuse.jit({self.__wrapped__!r})"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        try:
-            is_named = pkgutil.resolve_name(f"{self.__module__}:{self.__qualname__}") is self
-        except (ValueError, ImportError, AttributeError):
-            is_named = False
+        found: object = sys.modules.get(self.__module__)
+        for name in self.__qualname__.split("."):
+            found = getattr(found, name, None)
+        is_named = found is self
         if is_named and self.__module__ != "__main__":
             return self.__qualname__
         # Another process may have another `__main__`, so the function goes along if the pickler can send it.

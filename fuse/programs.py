@@ -13,7 +13,6 @@ from fuse.ir.graph import Graph, Node
 from fuse.ir.index import Counter, Expr, Symbol
 from fuse.ir.program import Program
 from fuse.ir.target import Target
-from fuse.pipeline import compile_graph
 from fuse.runtime import disk_cache
 
 
@@ -24,6 +23,8 @@ def program_for(graph: Graph, target: Target) -> tuple[Program, bool]:
     key = hashlib.sha256(disk_cache.OWN_CODE + repr(description).encode()).digest()
     if stored := disk_cache.read(key):
         return _Unpickler(stored, borrowed).load(), False
+    from fuse.pipeline import compile_graph  # A process with a warm cache never pays for this import.
+
     program, file = compile_graph(graph, target), io.BytesIO()
     _Pickler(file, borrowed).dump(program)
     disk_cache.write(key, file.getvalue())

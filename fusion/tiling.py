@@ -40,10 +40,12 @@ def choose_tiles(group: Group, target: Target) -> list[Cut]:
         length = maximum(*{stage.shape[tie.axis]: None for stage, tie in axis.items()})
         per_position = _footprint(group, axes, [*sizes[:k], 1, *sizes[k + 1 :]], k)
         in_l1, in_l2 = (int(budget / per_position) for budget in (target.l1_bytes * 0.7, target.l2_bytes / 2))
-        desired = max(LONG_RUN * target.run_bytes // min(steps_along(axis)), 4 * REUSED_ROWS * reuses_operand(axis))
-        size = max(in_l1, min(in_l2, desired))
-        # A symbolic outermost axis may have any length, so it is always cut.
+        # A symbolic outermost axis may have any length, so it is always cut, and finely enough for a short one.
         is_open = k == 0 and not isinstance(length, int)
+        rows = REUSED_ROWS * (2 if is_open else 4) * reuses_operand(axis)
+        is_folded = k > 0 and any(tie.axis in stage.inner for stage, tie in axis.items())
+        run = extent(axis) if is_folded else LONG_RUN * target.run_bytes // min(steps_along(axis))
+        size = max(in_l1, min(in_l2, max(run, rows)))
         if not is_open:
             others = math.prod(math.ceil(extent(axes[j]) / sizes[j]) for j in range(len(axes)) if j != k)
             size = min(in_l2 if work < target.grain else size, extent(axis) // math.ceil(wanted / others))

@@ -40,6 +40,11 @@ class Apply:
     args: tuple[Source, ...]
 
 
+def pack(*items: Any) -> tuple[Any, ...]:
+    """The function to apply to make a tuple; the runtime does that without a call."""
+    return items
+
+
 @dataclass(frozen=True, eq=False)
 class Size:
     """The Python int that an expression in bound symbols has."""

@@ -29,6 +29,9 @@ class Atom:
     def __repr__(self) -> str:
         return self.key
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "expr"}
+
     @cached_property
     def expr(self) -> Expr:
         return Expr((((self,), 1),))
@@ -144,6 +147,8 @@ class Expr:
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         self.terms = terms
+        self.strides: dict[Atom, Index | None] = {}
+        """Those that have been asked for."""
 
     @cached_property
     def key(self) -> str:
@@ -160,6 +165,9 @@ class Expr:
                 found[atom] = None
         return tuple(found)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expr, (self.terms,)
+
     def _format(self, show: Callable[[Atom], str]) -> str:
         parts = ["*".join([str(c)] * (c != 1 or not m) + [show(atom) for atom in m]) for m, c in self.terms]
         return " + ".join(parts).replace("+ -", "- ")
@@ -174,7 +182,13 @@ class Expr:
         return hash(self.key)
 
     def __add__(self, other: Index) -> Index:
-        return self if other == 0 else _collect((*self.terms, *terms(other)))
+        if isinstance(other, Expr):
+            return _collect(self.terms + other.terms)
+        if not other:
+            return self
+        monomial, constant = self.terms[-1]
+        varying, constant = (self.terms, int(other)) if monomial else (self.terms[:-1], constant + int(other))
+        return Expr((*varying, ((), constant)) if constant else varying)
 
     def __mul__(self, other: Index) -> Index:
         if isinstance(other, Expr):
@@ -343,10 +357,12 @@ def linear_part(index: Index, axis: Atom) -> tuple[Index, Index]:
 
 def stride(index: Index, axis: Atom) -> Index | None:
     """How far the index moves with each step along the axis, or None if that is not one amount."""
-    if axis not in atoms(index):
+    if not isinstance(index, Expr):
         return 0
-    step, rest = linear_part(index, axis)
-    return None if axis in atoms(rest) else step
+    if axis not in index.strides:
+        step, rest = linear_part(index, axis) if axis in index.atoms else (0, 0)
+        index.strides[axis] = None if axis in atoms(rest) else step
+    return index.strides[axis]
 
 
 def bounds(index: Index) -> tuple[Index, Index] | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fuse.ir.call import Apply, Computed, Held, Size, Source
+from fuse.ir.call import Apply, Computed, Held, Size, Source, pack
 from fuse.ir.graph import Output
 from fuse.ir.index import Expr
 from fuse.tracer.array import Array, Measured, Selection
@@ -16,10 +16,6 @@ from fuse.tracer.numbers import Number, kind_of
 from fuse.tracer.outside import Instance, Outside
 from fuse.tracer.proxy import target_of
 from fuse.tracer.recording import current, refuse
-
-
-def pack(*items: Any) -> tuple[Any, ...]:
-    return items
 
 
 def _instance(kind: type, names: tuple[str, ...], *values: Any) -> Any:

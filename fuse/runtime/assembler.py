@@ -7,14 +7,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fuse.ir.call import Apply, Argument, Computed, Held, Size, Source
+from fuse.ir.call import Apply, Argument, Computed, Held, Size, Source, pack
 from fuse.ir.index import Atom, Counter, Index, Piecewise, Quotient, Shape, atoms, terms
 from fuse.ir.ops import Array, DType
 from fuse.runtime import library
 from fuse.runtime.capi import c_address, new_tuple
 from fuse.runtime.interpreter import ARGUMENTS, FRAME, HEADER, MISS, NUMBER_LIMIT, REGISTER, REGISTER_COUNT, Op
 from fuse.runtime.native import WORD, Routine
-from fuse.tracer.results import pack
 
 Operand: TypeAlias = int
 """A number or a register, as the machine encodes them."""

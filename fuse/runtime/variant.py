@@ -1,7 +1,7 @@
 """One way to answer a call, assembled for the register machine: guards, allocations, steps and the result."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import NamedTuple, overload
 
 import numpy as np
 
@@ -21,11 +21,19 @@ from fuse.runtime.workers import SCRATCH_SLACK, launch
 STACK_ARENA_BYTES = 4096
 
 
+class Note(NamedTuple):
+    """What a variant was made from, kept so that it can be explained."""
+
+    traced: Trace | Refusal
+    target: Target | None = None
+    positional: int = 0
+    keywords: tuple[str, ...] = ()
+
+
 class Variant:
     """A trace with its compiled program, or a refusal. It keeps its machine code loaded."""
 
-    note: Any = None
-    """For its maker to use."""
+    note: Note | None = None
 
     @overload
     def __init__(self, trace: Refusal, /) -> None: ...

@@ -19,7 +19,6 @@ STATED_LIMITS = (
     "writes to an array that may overlap another",
     ".at with an operand of a wider type",
     "with an `out` unlike its result",
-    "of complex numbers, a scalar or nothing",
     "clips complex numbers",
     "rounds booleans",
     "assigns into something other than an array",

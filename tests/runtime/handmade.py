@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from fuse.codegen.builder import F64, I64, PTR, Module
-from fuse.ir.call import Apply, Argument, Computed, HasType, Held, IsArray, Trace
+from fuse.ir.call import Apply, Argument, Computed, HasType, Held, IsArray, Trace, pack
 from fuse.ir.graph import Graph, Line
 from fuse.ir.index import Symbol, dense_strides
 from fuse.ir.program import Buffer, Launch, Program
 from fuse.ir.target import current_target
 from fuse.runtime.dispatcher import MISSED, Dispatcher
 from fuse.runtime.variant import Variant
-from fuse.tracer.results import pack
 
 LINE = Line("user.py", 1)
 N = Symbol("n", 8).expr

@@ -24,6 +24,11 @@ def where(condition: Any, x: Any, y: Any, /) -> Array:
     mask, choices = as_array(condition), [operand(x), operand(y)]
     dtype = common_dtype(choices)
     arrays = [a for a in (mask, *choices) if isinstance(a, Array)]
+    # Whether an int that does not fit wraps or raises depends on NumPy's version.
+    choices = [
+        as_array(attempt(np.where, True, c, dtype.type(0))) if type(c) is int and dtype.kind in "iu" else c
+        for c in choices
+    ]
     shape = broadcast_shapes([a.shape for a in arrays])
     nodes = [builder().broadcast(node, shape) for node in (convert(mask, BOOL), *(convert(c, dtype) for c in choices))]
     return fresh(builder().map("where", nodes), elementwise_order(arrays, len(shape)))
@@ -142,7 +147,7 @@ def inexact(dtype: DType) -> DType:
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
     x, y = operand(a), operand(b)
     if isinstance(y, Array):
-        y = cast(y, inexact(y.dtype))
+        y = y if y.dtype.kind in "fc" else call(np.ndarray.astype, y, float)
     elif kind_of(y) in (int, bool):
         y = call(float, y)
     tolerance = call(operator.add, operand(atol), call(operator.mul, operand(rtol), call(abs, y)))

@@ -65,10 +65,10 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
 @implements(np.take, method="take")
 def take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Array:
     (a, axis), index = with_axis(a, axis), as_array(indices)
-    if index.dtype.kind not in "iu" or mode not in ("raise", "wrap", "clip") or a.shape[axis] == 0:
+    if index.dtype.kind not in "iu" or mode not in ("raise", "wrap", "clip"):
         refuse("takes with unusual indices")
     index, length = cast(index, INT64), a.shape[axis]
-    if mode != "raise":
+    if mode != "raise" and length != 0:
         index = index % length if mode == "wrap" else call(np.clip, index, 0, length - 1)
     return computed(a[(ALL,) * axis + (index,)].node)
 

@@ -9,7 +9,7 @@ from fuse.ir.graph import Node
 from fuse.ir.index import Index, clamp, piecewise, positions
 from fuse.tracer import sizes
 from fuse.tracer.array import Array, fresh
-from fuse.tracer.dispatch import implements
+from fuse.tracer.dispatch import call, implements
 from fuse.tracer.functions.views import ravel, reshaped, with_axis
 from fuse.tracer.layout import named_order
 from fuse.tracer.operands import (
@@ -72,6 +72,12 @@ def tile(A: Any, reps: Any) -> Array:
     a = a[(None,) * (len(counts) - a.ndim) + (...,)]
     if all(count == 1 for count in counts):
         return fresh(a.node, named_order("K", a.ndim, a))
+    if 0 in a.shape:
+        # NumPy only reshapes an empty array.
+        tiled: Array = call(
+            np.reshape, a, tuple(n * k for n, k in zip(a.shape, (1,) * (a.ndim - len(counts)) + counts))
+        )
+        return tiled
     node = a.node
     for axis, count in enumerate(counts, a.ndim - len(counts)):
         node = _remapped(node, axis, a.shape[axis] * count, _modulo(a.shape[axis]))

@@ -27,7 +27,7 @@ from fuse.tracer.operands import (
     broadcast_into,
     convert,
 )
-from fuse.tracer.recording import attempt, builder, refuse
+from fuse.tracer.recording import attempt, builder, refuse, reject
 
 _SEQUENTIAL = (np.subtract, np.divide, np.logaddexp, np.logaddexp2, np.hypot, np.gcd)
 """Scanned like the ops that have an identity, but never reordered."""
@@ -136,8 +136,11 @@ implements(np.nanmin)(functools.partial(_fold, np.fmin))
 def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
     a = as_array(a)
     axes = as_axes(None if axis is None else as_axis(axis, a.ndim), a.ndim)
-    if a.dtype.kind == "c" or not axes or any(a.shape[k] == 0 for k in axes):
-        refuse(f"takes the {name} of complex numbers, a scalar or nothing")
+    if any(a.shape[k] == 0 for k in axes):
+        reject(f"takes the {name} of nothing")
+    if a.dtype.kind == "c":
+        best = call(np.max if name == "argmax" else np.min, a, axes, keepdims=True)
+        a, name = call(np.equal, a, best) | call(np.isnan, a), "argmax"
     return computed(with_kept_axes(builder().reduce(name, a.node, axes), a.shape, axes, keepdims))
 
 

@@ -248,7 +248,7 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
     lengths = list(a.shape)
     for k, width in zip(axes, window):
         lengths[k] = sizes.length(lengths[k] - width + 1)
-    if len(axes) != len(window) or 0 in lengths:
+    if len(axes) != len(window) or any(lengths[k] == 0 for k in axes):
         reject("asks for a window that does not fit")
     shape = (*lengths, *window)
     index = list(positions(shape))

@@ -1,0 +1,67 @@
+"""The smallest program for each difference from NumPy that random programs have found."""
+
+import pytest
+
+from tests.differential import in_children
+from tests.programs.comparison import compare, targets
+from tests.programs.exactness import EXACT
+from tests.programs.generator import Program
+
+on_each_target = pytest.mark.parametrize("target", targets())
+HOST = next(iter(targets()))
+
+
+def assert_matches(statement, arguments, target=HOST):
+    """Compares a function that runs the statement and returns `v`; in a child, since a stray access is fatal."""
+    function = f"def f(a, b=None):\n    v = None\n    {statement}\n    return [v]"
+    program = Program(function, [f"args = [{arguments}]"], [EXACT], raises=False)
+
+    def check():
+        assert compare(program, target) == "matched"
+
+    in_children(check)
+
+
+@on_each_target
+@pytest.mark.parametrize(("narrow", "wide"), [("i2", "i4"), ("i1", "i4"), ("i4", "i8"), ("i1", "i2")])
+def test_narrowing_store_of_one_last_element_spares_its_neighbour(narrow, wide, target):
+    arguments = f"array(0, (66,), {narrow!r}, 'noise'), array(1, (65,), {wide!r})"
+    assert_matches("a[:-1] = b + 1", arguments, target)
+
+
+@on_each_target
+@pytest.mark.parametrize("row", [1028, 1032, 1040])
+def test_streamed_store_of_narrow_results_is_aligned(row, target):
+    arguments = f"array(0, (9, {row}), 'f4'), array(1, (9, 1), 'f4')"
+    assert_matches("v = a > b", arguments, target)
+
+
+@on_each_target
+def test_last_complex_element_is_read_without_what_follows_it(target):
+    assert_matches("v = a.max(0)", "array(0, (64, 129), 'c16')", target)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i2", "u8"])
+@pytest.mark.parametrize("fold", ["fmax", "fmin"])
+def test_fmax_and_fmin_fold_types_that_have_no_nan(fold, dtype):
+    assert_matches(f"v = np.{fold}.reduce(a, -1)", f"array(0, (40, 3), {dtype!r})")
+
+
+def test_where_wraps_a_python_int_that_does_not_fit():
+    assert_matches("v = np.where(a > 2, a, -2)", "array(0, (9,), 'u2')")
+
+
+def test_isclose_takes_its_memory_order_from_the_converted_operand():
+    assert_matches("v = np.isclose(a, a)", "array(0, (16, 5), 'i4', 'grid', 'broadcast')")
+
+
+def test_window_slides_over_an_array_that_is_empty_along_another_axis():
+    assert_matches("v = np.lib.stride_tricks.sliding_window_view(a, 2, 0)", "array(0, (7, 0), 'f8')")
+
+
+def test_taking_nothing_from_an_empty_array_compiles():
+    assert_matches("v = a.take(b, mode='clip')", "array(0, (0,), 'f8'), array(1, (0,), 'i8')")
+
+
+def test_tiling_an_empty_read_only_array_gives_a_read_only_view():
+    assert_matches("v = np.tile(a, (2, 1))", "array(0, (3, 0), 'f8', 'grid', 'broadcast')")

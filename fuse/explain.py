@@ -1,12 +1,11 @@
 """What a call does, in terms a user can act on: its mode, kernels, temporaries and refused fusions."""
 
-import inspect
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
 
 from fuse.codegen.builder import Module
 from fuse.codegen.lower import lower
@@ -22,12 +21,10 @@ from fuse.ir.printer import format_graph, format_routine, format_steps, format_t
 from fuse.ir.program import Buffer, Call, all_steps
 from fuse.ir.stage import Compute, reads
 from fuse.ir.target import Target
+from fuse.naming import Names, why_traced
 from fuse.pipeline import plan_graph
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Note
-
-Names: TypeAlias = dict[int, str]
-"""The name of each argument by its position, and of each default by its position from the end."""
 
 
 class ArrayInfo(NamedTuple):
@@ -121,6 +118,8 @@ class Explanation:
     refusals: list[Refused] = field(default_factory=list)
     format_graph: Callable[[], str] = str
     format_plan: Callable[[], str] = str
+    retraces: list[str] = field(default_factory=list)
+    """Why each of the function's traces after the first was needed."""
 
     @property
     def reason(self) -> str | None:
@@ -139,20 +138,22 @@ class Explanation:
         yield from map(str, [*self.fallbacks, *self.refusals])
 
     def __repr__(self) -> str:
-        return "\n".join(self._lines())
+        return "\n".join([*self._lines(), *(f"traced again because {reason}" for reason in self.retraces)])
 
 
-def explanation(name: str, function: Callable[..., Any], note: Note) -> Explanation:
+def explanation(name: str, function: Callable[..., Any], note: Note, earlier: Sequence[Note]) -> Explanation:
+    """`earlier` are the function's latest traces, oldest first."""
     trace, target = note.traced, note.target
+    retraces = [why_traced(*pair) for pair in pairwise(Names(function, one) for one in earlier)]
     if isinstance(trace, call.Refusal):
-        return Explanation(name, "numpy", [Fallback(trace.line, trace.reason)])
+        return Explanation(name, "numpy", [Fallback(trace.line, trace.reason)], retraces=retraces)
     assert target
-    return _compiled(name, _parameter_names(function, note.positional, note.keywords), trace, target)
+    return replace(_compiled(name, Names(function, note), trace, target), retraces=retraces)
 
 
 def _compiled(name: str, names: Names, trace: call.Trace, target: Target) -> Explanation:
     def describe(buffer: Buffer) -> ArrayInfo:
-        label = _path(trace.inputs[buffer.slot], names) if buffer.home == "input" else buffer.name
+        label = names.of(trace.inputs[buffer.slot]) if buffer.home == "input" else buffer.name
         return ArrayInfo(label, buffer.dtype, buffer.shape)
 
     plan = plan_graph(trace.graph, target)
@@ -182,25 +183,3 @@ def _compiled(name: str, names: Names, trace: call.Trace, target: Target) -> Exp
         lambda: format_graph(trace.graph),
         lambda: format_steps(plan),
     )
-
-
-def _parameter_names(function: Callable[..., Any], positional: int, keywords: Sequence[str]) -> Names:
-    code = getattr(function, "__code__", None)
-    names = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
-    given = [*(names[k] if k < len(names) else f"args[{k}]" for k in range(positional)), *keywords]
-    return {**dict(enumerate(given)), **{k - len(names): name for k, name in enumerate(names)}}
-
-
-def _path(source: call.Source, names: Names) -> str:
-    """How the function reaches an input, or "captured" for a closure cell or a computed scalar."""
-    match source:
-        case call.Argument():
-            return names[source.position]
-        case call.Apply(function, (owner, call.Held(key))) if function in (getattr, operator.getitem):
-            start = _path(owner, names)
-            if start == "__defaults__":
-                return names.get(key, "captured")
-            if start in ("captured", "__kwdefaults__"):
-                return "captured" if key == "cell_contents" else str(key)
-            return f"{start}.{key}" if function is getattr else f"{start}[{key!r}]"
-    return "captured"

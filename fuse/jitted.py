@@ -7,6 +7,7 @@ import os
 import sys
 import types
 import warnings
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
@@ -16,7 +17,7 @@ from fuse.ir.graph import Line
 from fuse.ir.program import Call, Check
 from fuse.ir.target import current_target
 from fuse.programs import program_for
-from fuse.runtime.dispatcher import MISSED, Dispatcher
+from fuse.runtime.dispatcher import MAX_VARIANTS, MISSED, Dispatcher
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Note, Variant
 from fuse.tracer.decorated import Decorated
@@ -60,6 +61,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         self._traces = self._compilations = self._cache_hits = 0
         self._has_warned = False
         self._last_note: Note | None = None
+        self._notes: deque[Note] = deque(maxlen=MAX_VARIANTS)
         self._is_disabled = os.environ.get("FUSE_DISABLE", "") not in ("", "0")
         if self._is_disabled:
             self.__call__ = function  # type: ignore[method-assign]
@@ -78,7 +80,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             elif note is None:
                 traced = self._trace(args, kwargs, self._history.copy())
                 note = Note(traced, current_target(), len(args), tuple(kwargs))
-            return explanation(self.__name__, self.__wrapped__, note)
+            return explanation(self.__name__, self.__wrapped__, note, list(self._notes))
 
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self._strict and self._traces >= FREE_TRACES + self.calls // CALLS_PER_TRACE:
@@ -108,6 +110,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         traced: Trace | Refusal | None = None
         try:
             traced = self._trace(args, kwargs, self._history)
+            self._notes.append(note := Note(traced, target, len(args), tuple(kwargs)))
             if isinstance(traced, Refusal):
                 return traced
             program, is_new = program_for(traced.graph, target)
@@ -122,7 +125,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             return Refusal(traced.guards if traced else (), reason, self._line, lasting=traced is not None)
         self._compilations += is_new
         self._cache_hits += not is_new
-        variant.note = Note(traced, target, len(args), tuple(kwargs))
+        variant.note = note
         return variant
 
     def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:

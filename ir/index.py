@@ -170,7 +170,7 @@ class Expr:
 
     def _format(self, show: Callable[[Atom], str]) -> str:
         parts = ["*".join([str(c)] * (c != 1 or not m) + [show(atom) for atom in m]) for m, c in self.terms]
-        return " + ".join(parts).replace("+ -", "- ")
+        return " + ".join(parts).replace("-1*", "-").replace("+ -", "- ")
 
     def __repr__(self) -> str:
         return self._format(repr)

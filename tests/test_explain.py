@@ -70,3 +70,27 @@ def test_refused_fusion_names_both_lines_and_the_reason():
     assert (len(plan.kernels), refusal.line.number - first, refusal.consumer.number - first) == (2, 2, 3)
     assert "all of a reduction" in refusal.reason
     assert str(refusal) in str(plan)
+
+
+def test_each_new_trace_says_what_changed():
+    settings = {"mode": "a"}
+
+    def f(x, n, rate=0.5):
+        return (x[:n] if settings["mode"] == "a" else x) * rate
+
+    g = fuse.jit(f)
+    for args in [(grid(0, 20), 3), (grid(0, 30), 3), (grid(0, 30, "f4"), 3), (grid(0, 30, "f4"), 4)]:
+        g(*args)
+    g(args[0], 99)
+    settings["mode"] = "b"
+    g(*args)
+    g(*args, rate=0.1)
+    assert g.explain().retraces == [
+        "x was f64[20], now f64[s0]",
+        "x was f64[s0], now f32[s0]",
+        "n was 3, now any int",
+        "s0 - s1 >= 0 no longer holds; s1 - 2 >= 0 no longer holds",
+        "settings['mode'] was 'a', now 'b'",
+        "the form of the call was (2 positional), now (2 positional, rate=)",
+    ]
+    assert "traced again because n was 3" in str(g.explain())

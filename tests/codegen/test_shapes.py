@@ -1,0 +1,155 @@
+"""The shapes that other compilers store or scalarise are one kernel of whole vectors here."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import fuse
+from fuse.codegen.lower import lower
+from fuse.ir import loops
+from fuse.ir.target import current_target
+from tests.differential import grid, noise, same
+
+
+def instructions(body):
+    for step in body:
+        yield step
+        yield from instructions(step.body) if isinstance(step, loops.For) else ()
+
+
+def compiled(f, *args, **tolerance):
+    """The explanation of a call whose result has been checked, and the instructions of its main loops."""
+    g = fuse.jit(f, strict=True)
+    same(g(*args), f(*args), **tolerance)
+    plan = g.explain()
+    mains = [loop for kernel in plan.kernels for loop in kernel.kernel.loops if loop.role == "main"]
+    return plan, [step for loop in mains for step in instructions(lower(loop, current_target()).body)]
+
+
+def accesses(code):
+    return [step for step in code if isinstance(step, loops.Read | loops.Write)]
+
+
+def laplacian(u):
+    p = np.pad(u, 1)
+    return p[:-2, 1:-1, 1:-1] + p[2:, 1:-1, 1:-1] + p[1:-1, :-2, 1:-1] + p[1:-1, 1:-1, 2:] - 6 * u
+
+
+WITHOUT_GATHERS = {
+    "rgb": (lambda x: x * np.array([1.0, 2, 4]) + x.sum(-1, keepdims=True), [(90, 101, 3)]),
+    "tiny matrices": (lambda a, v: (a @ v[..., None])[..., 0], [(5000, 3, 3), (5000, 3)]),
+    "cross": (np.cross, [(5000, 3), (5000, 3)]),
+    "planes to channels": (lambda a, b: np.stack([a + b, a - b], -1), [(70, 99), (70, 99)]),
+    "roll": (lambda x: np.roll(x, 3, 1) - np.roll(x, -1, 0), [(70, 99)]),
+    "concatenate": (lambda a, b: np.concatenate([a * 2, b, a], 1) + 1, [(70, 99), (70, 40)]),
+    "split": (lambda x: np.multiply(*np.split(x + 1, 2, 1)), [(70, 98)]),
+    "constant pad": (laplacian, [(30, 31, 67)]),
+    "reflected pad": (lambda x: np.diff(np.pad(x, 5, "reflect"), axis=1), [(70, 99)]),
+    "flip": (lambda x: x[::-1, ::-1] + x, [(70, 99)]),
+    "strided": (lambda x: x[:, ::2] + x[:, 1::2], [(70, 198)]),
+    "tile": (lambda x: np.tile(x, (2, 3)) * 2, [(70, 99)]),
+    "repeat": (lambda x: np.repeat(x, 2, 1) * 2, [(70, 99)]),
+    "windows": (lambda x: sliding_window_view(x, 5, 1).max(-1), [(70, 99)]),
+    "groups": (
+        lambda x: (x.reshape(9, 4, -1) - x.reshape(9, 4, -1).max(2, keepdims=True)).reshape(x.shape),
+        [(9, 8, 50)],
+    ),
+    "transposed": (lambda x: (x.T * 2, x.T.sum(0)), [(70, 99)]),
+}
+
+
+@pytest.mark.parametrize("name", WITHOUT_GATHERS)
+def test_rearranging_is_index_arithmetic_with_no_test_per_element(name):
+    f, shapes = WITHOUT_GATHERS[name]
+    plan, code = compiled(f, *(grid(k, shape) for k, shape in enumerate(shapes)), ulp=0)
+    assert (len(plan.kernels), plan.temporaries) == (1, [])
+    assert all(step.place.offset.lanes == 1 for step in accesses(code))
+    assert any(isinstance(step, loops.Read) and step.lanes > 1 for step in code)
+    assert not [s for s in code if isinstance(s, loops.Operation) and s.lanes > 1 and s.dtype == np.int64]
+
+
+def test_mixed_orders_are_tiled_in_two_dimensions_and_turned_in_registers():
+    plan, code = compiled(lambda x, y: x + y.T, grid(0, (1024, 2048)), grid(1, (2048, 1024)), ulp=0)
+    assert len(plan.kernels[0].kernel.loops[0].axes) == 2
+    assert any(isinstance(step, loops.Shuffle) and len(step.args) == 2 for step in code)
+
+
+def test_row_column_and_whole_reductions_share_one_pass():
+    plan, _ = compiled(
+        lambda x: (x.sum(0), x.max(1), x.argmin(), (x > 7).any(), x.var(0)), grid(0, (2000, 500)), ulp=256
+    )
+    assert len(plan.kernels) == 1
+
+
+def test_matrix_vector_products_share_one_pass():
+    plan, _ = compiled(lambda a, v: a.T @ (a @ v), grid(0, (3000, 400)), grid(1, 400), ulp=0)
+    assert len(plan.kernels) == 1
+
+
+@pytest.mark.parametrize("shape", [(3_000_000,), (2, 1_500_000)])
+def test_few_long_rows_are_cut_into_many_tiles(shape):
+    plan, _ = compiled(lambda x: (x - x.max(-1, keepdims=True), x.argmax(-1)), grid(0, shape), ulp=0)
+    for kernel in plan.kernels:
+        assert math.prod(axis.tiles for axis in kernel.kernel.loops[0].axes) >= 8
+    assert sum(array.nbytes for array in plan.temporaries) < 100_000
+
+
+def test_stencil_chain_keeps_its_steps_in_halo_scratch():
+    def smooth(u):
+        for _ in range(4):
+            u = np.tanh((u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) / 4)
+        return u
+
+    plan, _ = compiled(smooth, noise(0, (1500, 1500)), ulp=16)
+    assert (len(plan.kernels), plan.temporaries, plan.kernels[0].ops.count("tanh")) == (1, [], 4)
+
+
+def test_updating_a_slice_touches_only_the_slice():
+    def update(x):
+        x[5, 10:20] += x[4, :10]
+
+    plan = fuse.jit(update).explain(grid(0, (2000, 2000)))
+    assert [stage.shape for loop in plan.kernels[0].kernel.loops for stage in loop.stages] == [(10,)]
+
+
+@pytest.mark.parametrize("product", [np.matmul, lambda a, b: np.einsum("ik,jk->ji", a, b), np.inner])
+def test_large_lone_product_goes_to_blas_and_a_small_one_does_not(product):
+    side = math.isqrt(current_target().blas_threshold(np.dtype("f8"))[1]) + 1
+    plan, _ = compiled(product, grid(0, (side, side)), grid(1, (side, side)), ulp=0)
+    assert [fallback.reason for fallback in plan.fallbacks] == ["NumPy runs matmul"]
+    plan, _ = compiled(product, grid(0, (100, 100)), grid(1, (100, 100)), ulp=0)
+    assert (plan.fallbacks, plan.kernels[0].ops.count("dot")) == ([], 1)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((4_000_037,), 0), ((400_003, 10), 0), ((40_001, 100), 0), ((7, 60_001), 1)]
+)
+def test_long_sums_are_as_accurate_as_pairwise_ones(shape, axis, dtype):
+    for x in (np.full(shape, 0.1, dtype), noise(0, shape, dtype)):
+        exact = np.ascontiguousarray(np.moveaxis(x, axis, -1), np.longdouble).sum(-1)
+        error = abs(fuse.jit(lambda x: x.sum(axis), strict=True)(x) - exact) / exact
+        assert error.max() <= 4 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_variance_does_not_cancel_far_from_zero(axis):
+    x = noise(0, (20_001, 100), "f4") + np.float32(1e4)
+    x[0] += 50
+    want = x.astype("f8").var(axis)
+    numpys = abs(x.var(axis) - want).max() if axis == 1 else 0
+    assert abs(fuse.jit(lambda x: x.var(axis), strict=True)(x) - want).max() <= max(2 * numpys, 1e-5 * want.max())
+
+
+def test_equal_loops_share_their_code():
+    def chain(steps):
+        def f(u):
+            for _ in [None] * steps:
+                u = np.roll(u, 1, 0) + u / 2
+            return u
+
+        return {kernel.llvm for kernel in fuse.jit(f).explain(grid(0, (600, 600))).kernels}
+
+    assert len(chain(200)) <= len(chain(50)) + 2

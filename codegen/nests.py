@@ -14,13 +14,13 @@ from fuse.ir.index import (
     Axis,
     Index,
     find_cut,
+    hint,
     is_multiple,
     is_nonnegative,
     maximum,
     minimum,
     stride,
     substitute,
-    tests,
 )
 from fuse.ir.loops import Value, streaming_alignment
 from fuse.ir.program import Buffer
@@ -30,6 +30,8 @@ State = list[Value]
 
 MAX_CUT_DEPTH = 5
 """An axis is split into at most 2**this pieces; what is left is decided lane by lane."""
+
+WIDEST_BORDER = 8
 
 SHORTEST_PEELED = 8
 """Vectors in a row below which aligning stores is not worth a loop of its own."""
@@ -100,8 +102,10 @@ class NestWriter:
 
     def _pieces(self, loop: Loop, work: Work, is_vector: bool, depth: int) -> Iterator[tuple[Loop, Work]]:
         """Across lanes every piecewise index must be resolved; elsewhere, only choices between computations."""
-        conditions = work.choices() + [test for index in work.indices() for test in tests(index) if is_vector]
         axis = loop.axis
+        conditions = (
+            work.conditions() if is_vector else [c.test for c in work.choices() if not _is_border(c, work, axis)]
+        )
         cut = find_cut(axis, conditions) if depth else None
         if cut is None:
             yield loop, work
@@ -253,6 +257,13 @@ class NestWriter:
         targets = [target for target, _ in stored]
         streams = [self.streams[t.buffer] if t.buffer in self.streams and self.is_aligned(t) else None for t in targets]
         self.vectors.store(targets, [value for _, value in stored], streams)
+
+
+def _is_border(choice: Choose, work: Work, axis: Axis) -> bool:
+    """Whether the choice only fills a few rows at one end with a constant, which a blend does well enough."""
+    cut = find_cut(axis, [choice.test])
+    is_near_end = cut is None or min(hint(cut - axis.start), hint(axis.stop - cut)) <= WIDEST_BORDER
+    return is_near_end and any(isinstance(work.terms[arg], Number) for arg in choice.args)
 
 
 def _longest(loop: Loop) -> float:

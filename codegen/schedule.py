@@ -86,7 +86,7 @@ def _unrolled(work: Work, loops: Sequence[Loop], vector: Loop | None, kind: str)
     """Short axes whose elements lie between those of a vector, or that choose among pieces."""
     chosen: list[Loop] = []
     cost = work.cost
-    conditions = [*work.choices(), *(test for index in work.indices() for test in tests(index))]
+    conditions = work.conditions()
     for loop in reversed(loops):
         is_whole = loop.start == 0 and loop.stop == loop.axis.stop
         if loop is vector or not is_whole or not isinstance(loop.stop, int) or (loop.is_inner and kind != "fold"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import NamedTuple, cast
 
-from fuse.ir.index import Axis, Index, Lookup, atoms, linear_part, substitute
+from fuse.ir.index import Axis, Index, Lookup, atoms, linear_part, substitute, tests
 from fuse.ir.plan import Nest
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Body, Choose, Load, Term, indices, lookups, reindexed, term_costs
@@ -72,8 +72,12 @@ class Work:
         yield from (load.address for load in (*self.loads, *self.targets, *self.ahead))
         yield from (part for term in self.terms if not isinstance(term, Load) for part in indices(term))
 
-    def choices(self) -> list[Index]:
-        return [term.test for term in self.terms if isinstance(term, Choose)]
+    def choices(self) -> list[Choose]:
+        return [term for term in self.terms if isinstance(term, Choose)]
+
+    def conditions(self) -> list[Index]:
+        """All that decide between two computations or two pieces of an index."""
+        return [choice.test for choice in self.choices()] + [test for index in self.indices() for test in tests(index)]
 
     def at(self, values: Mapping[Axis, Index]) -> Work:
         return self.repeated([values], is_inner=False)

@@ -1,6 +1,7 @@
 """Decides which values are recomputed wherever they are read, and which are kept as stages."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ KEEPING_COST = 9
 SHIFT_COST = 2
 """What reading a kept value at an offset adds to the load: it is unaligned, and takes a halo."""
 
-MAX_BODY_COST = 600
+MAX_BODY_COST = 400
 """LLVM's time grows faster than the length of a loop body, so bodies are cut near this cost."""
 
 MAX_READS = 64
@@ -47,13 +48,21 @@ def own_cost(node: g.Node) -> float:
 
 class Inlining:
     def __init__(self, nodes: Sequence[g.Node], kept: set[g.Node]) -> None:
+        """Adds to `kept` the values at which long chains are cut."""
         self._cost: dict[g.Node, float] = {}
         """Of computing one element from stored values."""
         self.deadline: dict[g.Node, float] = {}
         """The serial of the first update that overwrites memory which the value, if inlined, would read."""
         overwritten = {node.args[place]: node.serial for node in nodes for place in targets(node)}
+        users = Counter(arg for node in nodes for arg in set(node.args))
+        share: dict[g.Node, float] = {}
         for node in nodes:
+            # A value's cost is divided among its users, so that a diamond counts it once.
+            share[node] = own_cost(node) + sum(share[arg] / users[arg] for arg in set(node.args))
+            if isinstance(node, g.Map) and share[node] > MAX_BODY_COST:
+                kept.add(node)
             if isinstance(node, STORED) or node in kept:
+                share[node] = 0
                 self._cost[node], self.deadline[node] = 1, overwritten.get(node, math.inf)
                 continue
             costs = [self._cost[arg] for arg in set(node.args)]
@@ -73,7 +82,7 @@ class Inlining:
         if not isinstance(node, g.Map | g.Concat | g.Gather):
             return False
         cost = self._cost[node]
-        if len(reads) > MAX_READS or (cost > KEEPING_COST and any(r.body_cost > MAX_BODY_COST for r in reads)):
+        if len(reads) > MAX_READS or (cost > KEEPING_COST and any(r.body_cost > 2 * MAX_BODY_COST for r in reads)):
             return True
         if size(node) == 1:
             # A single value is hoisted out of each loop that reads it.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from fuse.fusion.regions import Dependences, Links
+from fuse.ir.index import stride
 from fuse.ir.stage import Stage
 
 
@@ -32,7 +33,10 @@ class Group:
 
 def alone(stage: Stage) -> Group:
     whole = stage.inner if stage.kind in ("scan", "update") or stage.folds_partials else ()
-    return Group((stage,), tuple({stage: Tie(axis)} for axis in range(len(stage.shape)) if axis not in whole))
+    # Steps depend only on a buffer's last writer, so a store to a diagonal would tie earlier rows to later columns.
+    diagonal = [axis for axis in stage.axes if sum(stride(part, axis) == 1 for part in stage.store.index) > 1]
+    free = (axis.number for axis in stage.axes if axis.number not in whole and axis not in diagonal)
+    return Group((stage,), tuple({stage: Tie(number)} for number in free))
 
 
 def bonds(first: Group, second: Group, dependences: Dependences) -> list[Bond]:

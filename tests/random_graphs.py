@@ -199,6 +199,9 @@ class RandomGraph:
         if not x.shape:
             return x
         b = self.builder
+        if len(x.shape) > 1 and self.random.random() < 0.2:
+            side = (min(*concrete(x.shape, self.symbols), 9),)
+            return b.store(x, positions(side) * len(x.shape), self._like(side))
         shape, index = self._slice(x)
         other_shape, other_index = self._slice(x)
         value = b.view(x, shape, other_index if other_shape == shape else index)

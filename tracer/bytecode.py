@@ -72,6 +72,7 @@ def loop_after(frame: FrameType) -> Loop | None:
         return None
     # A cell can be read by any function that the body calls.
     reads = {*code.co_cellvars, *code.co_freevars} - {body[0].argval if body[0].opname == "STORE_DEREF" else ""}
+    reads |= set(code.co_varnames[:1] if "__class__" in code.co_freevars else ())  # As `super()` does.
     assigned: dict[int, frozenset[str]] = {head + 1: frozenset()}
     pending = [head + 1]
     while pending:

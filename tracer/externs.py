@@ -190,7 +190,7 @@ def _following_lengths(
     places = {n: (k, axis) for k, a in enumerate(operands) for axis, n in enumerate(a.shape) if isinstance(n, Expr)}
     if not places:
         return None
-    shifts = {symbol: 4 + k for k, symbol in enumerate(current().symbols.values())}
+    shifts = {symbol: 4 + k for k, symbol in enumerate([*current().symbols.values(), *current().counters])}
 
     def moved(length: Index) -> int:
         return int(evaluate(length, lambda symbol, _: symbol.hint + shifts[symbol]))
@@ -200,6 +200,8 @@ def _following_lengths(
     except (ValueError, IndexError):
         return None
     follows: dict[tuple[int, int], Any] = {(hint(length), moved(length)): place for length, place in places.items()}
+    if len(follows) < len(places) or any(before == after for before, after in follows):
+        return None  # The two rehearsals cannot tell these lengths apart.
     found: Any = [
         [n if n == m else follows.get((n, m)) for n, m in zip(p.shape, q.shape)] for p, q in zip(parts, others)
     ]

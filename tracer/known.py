@@ -8,8 +8,8 @@ import numpy as np
 
 from fuse.ir import ops
 from fuse.ir.builder import uniform_value
-from fuse.ir.graph import Constant, Empty, Extern, Graph, Input, Iota, Node, Output, View
-from fuse.ir.index import Symbol, atoms, hint, product
+from fuse.ir.graph import Constant, Empty, Extern, Graph, Input, Iota, Node, Output, Repeat, View
+from fuse.ir.index import Counter, Symbol, atoms, hint, product
 from fuse.ir.interpret_graph import interpret
 from fuse.tracer.array import Array
 from fuse.tracer.numbers import Number, compute, from_size, pin_until_changed
@@ -30,13 +30,15 @@ def _leaves(root: Node) -> tuple[list[Input], list[Symbol]] | None:
             if node not in current().scalars:
                 return None
             inputs.append(node)
-        if isinstance(node, Extern | Empty) or len(seen) > _MAX_NODES or hint(product(node.shape)) > MAX_CONSTANT_SIZE:
+        if isinstance(node, Extern | Empty | Repeat) or len(seen) > _MAX_NODES:
+            return None
+        if hint(product(node.shape)) > MAX_CONSTANT_SIZE:
             return None
         index = node.index if isinstance(node, View) else (node.index,) if isinstance(node, Iota) else ()
         symbols.update((a, None) for part in (*node.shape, *index) for a in atoms(part) if isinstance(a, Symbol))
         pending.extend(arg for arg in node.args if arg not in seen)
         seen.update(node.args)
-    return inputs, list(symbols)
+    return None if any(isinstance(symbol, Counter) for symbol in symbols) else (inputs, list(symbols))
 
 
 def _run(node: Node, slots: Sequence[int] = (), names: Sequence[str] = (), *values: Any) -> ops.Array:

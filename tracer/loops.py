@@ -13,11 +13,11 @@ from typing import Any
 from fuse.ir import graph as g
 from fuse.ir.builder import GraphBuilder
 from fuse.ir.call import Apply, Size, Source, Trace
-from fuse.ir.index import Counter, Index, ceil_div, counters
+from fuse.ir.index import Counter, Index, ceil_div, counters, hint
 from fuse.tracer import membrane, proxy, sizes
 from fuse.tracer.array import Buffer, Measured
 from fuse.tracer.bytecode import Loop
-from fuse.tracer.numbers import from_size, kind_of
+from fuse.tracer.numbers import MAX_SIZE, from_size, kind_of
 from fuse.tracer.operands import as_array
 from fuse.tracer.recording import current, retry
 from fuse.tracer.trips import Scope, Site
@@ -30,6 +30,8 @@ LEAST_ROLLED = 17
 def rolled_range(frame: FrameType, loop: Loop, start: Index, stop: Index, step: int) -> Iterator[Any] | None:
     """The values of the loop's variable, or None if every trip is to be traced."""
     recording = current()
+    if max(abs(hint(start)), abs(hint(stop)), abs(step)) >= MAX_SIZE:
+        return None
     site = recording.sites.setdefault((frame.f_code, frame.f_lasti), Site())
     count = ceil_div(stop - start if step > 0 else start - stop, abs(step))
     if not site.split or recording.compares_identity or not (counters(count) or sizes.at_least(count, LEAST_ROLLED)):
@@ -80,7 +82,7 @@ def _close(counter: Counter, successors: dict[Buffer, Buffer]) -> None:
     if scope.counter is not counter:
         retry(scope.site, unroll=True)  # An inner loop was left early.
     assert scope.outer
-    finals = {old: new.contents() for old, new in successors.items() if old.contents()}
+    finals = {old: new.contents() for old, new in successors.items() if old in scope.buffers or old.contents()}
     finals |= {b: b.contents() for b, entry in scope.buffers.items() if b.version != entry.version and b not in finals}
     writes = {
         b: g.Write(scope.buffers[b].input, node) for b, node in finals.items() if node is not scope.buffers[b].input
@@ -95,10 +97,10 @@ def _close(counter: Counter, successors: dict[Buffer, Buffer]) -> None:
         initial = scope.args[entry.input.slot]
         final = outer.builder.carried(repeat, entry.input.slot) if buffer in writes else initial
         if buffer in successors:
+            # The old buffer stays behind: a name for it may mean the value before the first trip, or before the last.
             successors[buffer].move_to(outer, final, None)
-        # What the first trip stored in a buffer that then lost its name is not in the graph.
-        if buffer not in successors or buffer.version == entry.version:
-            buffer.move_to(outer, initial if buffer in successors else final, entry.outer_input)
+        else:
+            buffer.move_to(outer, final, entry.outer_input)
 
 
 def check_closed(graph: g.Graph) -> None:

@@ -17,6 +17,9 @@ from fuse.tracer.recording import attempt, builder, current, refuse, reject
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 
+MAX_SIZE = 2**40
+"""Larger ints are left to Python, and never become index expressions."""
+
 _POLYNOMIAL = (operator.add, operator.sub, operator.mul, operator.neg)
 _MAX_DEPTH = 32
 """A chain of arithmetic is cut by a guard this often, so that nothing recurses far along it."""
@@ -97,6 +100,8 @@ def compute(function: Callable[..., Any], *args: Any) -> Any:
     if not any(isinstance(arg, Number) for arg in args):
         return attempt(function, *args)
     known = [arg.size if isinstance(arg, Number) else arg if type(arg) is int else None for arg in args]
+    if any(map(varies_with_trip, args)) and all(kind_of(arg) is int for arg in args):
+        known = list(map(as_size, args))  # Python cannot replay what differs from trip to trip.
     if None not in known and (answer := _compute_size(function, known)) is not None:
         return from_size(answer)
     value, source = current().evaluate(function, *map(with_source, args))
@@ -124,7 +129,8 @@ def _compute_size(function: Callable[..., Any], args: list[Any]) -> Index | None
     divides = function in (operator.floordiv, operator.mod) and sizes.at_least(args[1], 1)
     if function in _POLYNOMIAL or divides:
         size: Index = function(*args)
-        if all(abs(hint(part)) < 2**40 for part in (size, *args)) and len(str(size)) < 200:
+        parts = (size, *args, *(coefficient for _, coefficient in terms(size)))
+        if all(abs(hint(part)) < MAX_SIZE for part in parts) and len(str(size)) < 200:
             _limit_growth(size)
             return size
     return None

@@ -5,7 +5,7 @@ import itertools
 import math
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -22,7 +22,7 @@ _OPERATORS = (
 )
 _AGNOSTIC: list[Any] = [
     *(abs, all, any, bool, dict, divmod, enumerate, filter, format, frozenset, iter, list, map, max, min, pow, repr),
-    *(reversed, round, set, slice, sorted, str, tuple, zip, functools.reduce, functools.partial),
+    *(round, set, slice, sorted, str, tuple, zip, functools.reduce, functools.partial),
     *(getattr(itertools, name) for name in dir(itertools) if not name.startswith("_")),
     *(getattr(operator, name) for name in _OPERATORS.split()),
 ]
@@ -118,14 +118,26 @@ def _is_called_by(frame: FrameType) -> bool:
     return inner.f_back is frame
 
 
-@_shadow(range)
-def _range(*args: Any) -> Any:
+def _rolled(args: Sequence[Any]) -> Iterator[Any] | None:
+    """The values of `range(*args)`, if the present call heads a `for` loop that can be traced once."""
     frame, ends = user_frame(), [proxy.target_of(arg) for arg in args]
     loop = frame and loop_after(frame)
     if frame and loop and _is_called_by(frame) and 1 <= len(ends) <= 3 and all(kind_of(end) is int for end in ends):
         start, stop, step = (0, *ends, 1) if len(ends) == 1 else (*ends, 1)[:3]
-        if pin(step) and (values := loops.rolled_range(frame, loop, as_size(start), as_size(stop), pin(step))):
-            return values
+        return loops.rolled_range(frame, loop, as_size(start), as_size(stop), pin(step)) if pin(step) else None
+    return None
+
+
+@_shadow(reversed)
+def _reversed(items: Any, /) -> Any:
+    backwards = items[::-1] if type(items) is range else None
+    return (backwards and _rolled((backwards.start, backwards.stop, backwards.step))) or attempt(reversed, items)
+
+
+@_shadow(range)
+def _range(*args: Any) -> Any:
+    if values := _rolled(args):
+        return values
     steps = attempt(range, *args)
     if steps[MAX_NODES:]:
         refuse(f"has a range of more than {MAX_NODES} steps")

@@ -1,9 +1,22 @@
 """Decisions about sizes that may be symbolic: each is made for this call, and guarded for later ones."""
 
+import math
 from collections.abc import Sequence
 
 from fuse.ir.call import Holds
-from fuse.ir.index import Index, Shape, counters, hint, is_nonnegative, over_trips, terms
+from fuse.ir.index import (
+    Counter,
+    Index,
+    Quotient,
+    Shape,
+    atoms,
+    counters,
+    hint,
+    is_nonnegative,
+    over_trips,
+    substitute,
+    terms,
+)
 from fuse.tracer.recording import current, reject, retry
 
 
@@ -29,9 +42,19 @@ def _on_every_trip(fact: Index) -> Index:
         counter = max(counters(fact), key=lambda counter: counter.depth)
         span = over_trips(fact, counter)
         if span is None or hint(span[0]) < 0:
+            _retry_by_cycles(fact, counter)
             retry(current().counters[counter])
         fact = span[0]
     return fact
+
+
+def _retry_by_cycles(size: Index, counter: Counter) -> None:
+    """If the size recurs every few trips, give up the attempt for one that repeats that many as a whole."""
+    site = current().counters[counter]
+    cycle = math.lcm(*(d for atom in atoms(size) if isinstance(atom, Quotient) and isinstance(d := atom.args[1], int)))
+    if site.split and site.cycle == 1 < cycle and substitute(size, {counter: counter.expr + cycle}) == size:
+        site.cycle = cycle * site.split.period
+        retry()
 
 
 def equal(first: Index, second: Index) -> bool:
@@ -45,8 +68,9 @@ def same_shape(first: Shape, second: Shape) -> bool:
 def pin(size: Index) -> int:
     """The size as a plain int, which later calls must match."""
     current().check_running(size)
-    if counters(size):
-        retry(*(current().counters[counter] for counter in counters(size)), unroll=True)
+    for counter in counters(size):
+        _retry_by_cycles(size, counter)
+        retry(current().counters[counter], unroll=True)
     equal(size, hint(size))
     return hint(size)
 

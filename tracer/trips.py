@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
@@ -32,10 +33,14 @@ class Site:
     attempt: int = 0
     floats: set[str] = field(default_factory=set)
     """Variables that hold a Python float which changes from trip to trip."""
+    cycle: int = 1
+    """Trips after which the body's decisions recur, as those on `k % 10` do."""
 
     @property
     def split(self) -> Split | None:
-        return SPLITS[self.attempt] if self.attempt < len(SPLITS) else None
+        if self.attempt >= len(SPLITS):
+            return None
+        return SPLITS[self.attempt]._replace(period=math.lcm(SPLITS[self.attempt].period, self.cycle))
 
     def unroll(self) -> None:
         self.attempt = len(SPLITS)

@@ -1,7 +1,7 @@
 """Compares a frame's variables before and after a trip of a loop, to tell whether the next would do the same."""
 
 from collections.abc import Iterator
-from types import CellType, FrameType, FunctionType
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
 from fuse.tracer import membrane, outside, proxy
@@ -16,8 +16,8 @@ class Variables:
     """Everything that the body of a loop can read through local names, flattened."""
 
     def __init__(self, frame: FrameType, loop: Loop) -> None:
-        self._containers: dict[int, tuple[int, Any]] = {}
-        """Numbered as they are met, so that sharing among them shows."""
+        self._containers: dict[int, tuple[int, Any, list[Any]]] = {}
+        """With their parts, and numbered as they are met, so that sharing among them shows."""
         known = frame.f_locals
         self.values = {name: list(self._leaves(known[name])) for name in sorted(loop.reads) if name in known}
 
@@ -32,7 +32,7 @@ class Variables:
             is_new = id(value) not in self._containers
             yield type(value), len(parts)
             if not isinstance(value, tuple | slice | Measured):
-                yield self._containers.setdefault(id(value), (len(self._containers), value))[0]
+                yield self._containers.setdefault(id(value), (len(self._containers), value, parts))[0]
             pending += parts if is_new else []
 
     def successors(self, after: "Variables", site: Site) -> dict[Buffer, Buffer]:
@@ -51,6 +51,10 @@ class Variables:
                     pairs.add((old.buffer, new.buffer))
                 elif old != new:
                     retry(site)
+        for (_, old, parts), (_, new, _) in zip(self._containers.values(), after._containers.values()):
+            # A container that has been replaced may live on elsewhere, with what only the first trip put in it.
+            if old is not new and list(map(id, parts)) != list(map(id, _parts(old) or ())):
+                retry(site)
         moved = {old: new for old, new in pairs if old is not new}
         scope = current().scope
         is_one_to_one = len(pairs) == len({old for old, _ in pairs}) == len({new for _, new in pairs})
@@ -64,15 +68,15 @@ def _parts(value: Any) -> list[Any] | None:
     if isinstance(value, tuple) or type(value) in (list, set, frozenset):
         return list(value)
     if type(value) is dict:
-        return list(value.items())
+        return [*value, *value.values()]
     if type(value) is slice:
         return [value.start, value.stop, value.step]
     if type(value) is FunctionType:
         cells = [cell.cell_contents for cell in value.__closure__ or () if _is_set(cell)]
-        return [id(value.__code__), value.__defaults__, value.__kwdefaults__, vars(value), *cells]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), *cells]
     if isinstance(value, Measured):
         return [value.array]
-    return [id(value.kind), value.fields] if isinstance(value, outside.Instance) else None
+    return [value.kind, value.fields] if isinstance(value, outside.Instance) else None
 
 
 def _is_set(cell: CellType) -> bool:
@@ -88,6 +92,8 @@ def _leaf(value: Any) -> Any:
         return value.kind, value.source
     if type(value) in membrane.PLAIN:
         return type(value), repr(value) if type(value) in (float, complex) else value
+    if isinstance(value, type | CodeType):
+        return id(value)
     # An iterator, say, may have moved on, and nothing shows it.
     return value if isinstance(value, Array | outside.Outside) else object()
 

@@ -137,7 +137,57 @@ def last_trips_values(a, n):
     return largest, change
 
 
+def values_before_the_last_trip(a, n):
+    x, t = a * 2, 0.0
+    for k in range(n):
+        previous, earlier = x, t
+        if k < n - 1:
+            rows = x[1:]
+        x, t = x + 1, t + 0.5
+    return previous, earlier, rows + 0
+
+
+def steps_from_a_copy(u, n):
+    dt = 1 / n
+    for k in range(n):
+        old, t = u.copy(), k * dt
+        u[1:-1] = old[1:-1] + dt * (old[2:] - old[:-2]) + t
+
+
+def loops_over_constants(a, n):
+    x = np.zeros(3)
+    for k in range(n):
+        x += k
+    return a * float(x[0]), np.sort(x)
+
+
+def extern_on_a_growing_slice(a, n):
+    for k in range(2, n):
+        a[k] = np.median(a[:k], axis=0)
+
+
+def counter_meets_a_changing_int_and_a_table(a, n):
+    for k in range(20):
+        a[k] += k * n + a[(np.arange(20) * 7 % 5)[k]]
+
+
+def back_substitution(a, n):
+    for k in reversed(range(n)):
+        a[k] -= a[k + 1] / 2
+
+
+def snapshots(u, n):
+    frames = np.zeros((n // 5 + 1, *u.shape))
+    for k in range(n):
+        u += 1
+        if k % 5 == 0:
+            frames[k // 5] = u
+    return frames
+
+
 ROLLED = [
+    *(values_before_the_last_trip, steps_from_a_copy, loops_over_constants, extern_on_a_growing_slice),
+    *(counter_meets_a_changing_int_and_a_table, back_substitution, snapshots),
     *(heat, functional_steps, staggered_wave, leapfrog, swapped_buffers, three_buffers, column_recurrence),
     *(backwards_by_twos, relaxation, triangular_sweep, gauss_seidel, forward_substitution, running_total),
     *(special_first_and_last_trips, state_in_containers, with_externs_and_checks, last_trips_values),
@@ -272,12 +322,51 @@ def raises_the_counter_to_a_power(a):
         a += 2**k % 7 + (k << 1)
 
 
+def changes_a_list_and_drops_it(a):
+    state = first = [a * 2]
+    for _ in range(20):
+        state[0] = state[0] + 1
+        state = [state[0]]
+    return first, state
+
+
+class Tally:
+    def step(self):
+        self.count += 1
+
+
+class Run(Tally):
+    def __init__(self):
+        self.count = 0
+        for _ in range(20):
+            super().step()
+
+
+def reaches_itself_through_super(a):
+    return a + Run().count
+
+
+def counts_beyond_64_bits(a):
+    for k in range(2**70, 2**70 + 20):
+        a[0] += k
+    for k in range(-10, 10):
+        a[k + 11] = k * 2**39 * 2**39
+
+
+def cycles_through_a_list(a):
+    parts = [a * 2, a * 3, a * 4]
+    for k in range(1, 30):
+        parts[k % 3] += parts[(k + 1) % 3] if k % 4 else 1
+    return parts
+
+
 @pytest.mark.parametrize(
     "f",
     [
         *(counts_in_python, appends, indexes_a_list, advances_an_iterator, branches_in_the_middle, breaks_at_once),
         *(keeps_an_early_value, changes_an_array_and_drops_it, writes_through_a_hidden_name, grows, comprehends),
         *(branches_on_a_running_float, uses_an_outer_selection, rebinds_a_cell, raises_the_counter_to_a_power),
+        *(changes_a_list_and_drops_it, reaches_itself_through_super, counts_beyond_64_bits, cycles_through_a_list),
     ],
 )
 def test_trips_that_differ_are_told_apart(jit, f):

@@ -7,6 +7,7 @@ from functools import partial
 
 from fuse.codegen.nests import NestWriter
 from fuse.codegen.prefetch import prefetches
+from fuse.codegen.registers import with_register_tile
 from fuse.codegen.schedule import choose_schedule
 from fuse.codegen.storage import lay_out
 from fuse.codegen.vectors import Vectors
@@ -73,4 +74,5 @@ def _write_nest(
     work = replace(work, ahead=tuple(ahead))
     if nest.kind in ("map", "fold"):
         work, loops = collapsed(work, loops)
-    NestWriter(vectors, choose_schedule(work, loops, nest.kind, target), nest.kind, streams).write(work)
+    schedule = with_register_tile(work, choose_schedule(work, loops, nest.kind, target), nest.kind, target)
+    NestWriter(vectors, schedule, nest.kind, streams).write(work)

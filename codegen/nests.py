@@ -6,7 +6,8 @@ from functools import partial
 from itertools import islice
 
 from fuse.codegen.accumulators import Accumulator
-from fuse.codegen.schedule import PLAIN_SUM_STEPS, Schedule, length
+from fuse.codegen.registers import PLAIN_SUM_STEPS
+from fuse.codegen.schedule import Schedule, length
 from fuse.codegen.vectors import Lanes, Vectors
 from fuse.codegen.work import Loop, Work
 from fuse.codegen.writer import known_int

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from fuse.codegen.schedule import GATHER_COST, access_cost, cheapest, length
+from fuse.codegen.schedule import GATHER_COST, access_cost, choose_schedule, length
 from fuse.codegen.work import flattened, work_of
 from fuse.fusion.placement import aligned_rows
 from fuse.fusion.plan import tile_loops
@@ -59,7 +59,7 @@ def _packed(nest: Nest, loop: TileLoop, copies: list[Stage], target: Target) -> 
     work, loops = work_of(nest, ())
     in_tile = math.prod(map(length, loops))
     costs = {flattened(load): GATHER_COST * in_tile / times for load, times in reuse.items()}
-    schedule = cheapest(work, loops, nest.kind, target, lambda load: costs.get(load, math.inf))
+    schedule = choose_schedule(work, loops, nest.kind, target, lambda load: costs.get(load, math.inf))
     vector = next((one for one in loops if one.axis == schedule.vector), None)
     packs: dict[Term, Term] = {}
     for load, times in reuse.items():

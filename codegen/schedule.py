@@ -1,11 +1,11 @@
-"""Chooses how a nest runs: its vector axis, its loop order, and what is unrolled."""
+"""Chooses how a nest runs: its vector axis, its loop order, and which short axes are unrolled."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from fuse.codegen.work import Loop, Work
-from fuse.ir.index import Atom, Axis, atoms, estimate, linear_part, stride, tests
+from fuse.ir.index import Atom, Axis, Piecewise, atoms, estimate, linear_part, stride
 from fuse.ir.stage import Load, Number, Position, Term, indices
 from fuse.ir.target import Target
 
@@ -13,9 +13,6 @@ MAX_INTERLEAVE = 16
 """The longest stride that is read as whole vectors and shuffled, rather than gathered."""
 
 SHORT_AXIS, MAX_UNROLLED_COST = 8, 500
-
-PLAIN_SUM_STEPS = 32
-"""The most additions in a row that an accumulator takes without carrying their rounding errors."""
 
 LOOP_COST, GATHER_COST, SCATTER_COST = 4, 1.5, 2.5
 
@@ -32,19 +29,19 @@ class Schedule:
     copies: dict[Axis, int] = field(default_factory=dict)
     """How many positions of other axes each trip takes."""
     compensates: bool = False
+    """Whether sums are long enough to need their rounding errors carried."""
 
 
 def length(loop: Loop) -> int:
     return max(1, min(estimate(loop.span), estimate(loop.axis.stop)))
 
 
-def choose_schedule(work: Work, loops: Sequence[Loop], kind: str, target: Target) -> Schedule:
-    schedule = cheapest(work, loops, kind, target, lambda _: math.inf)
-    return _with_register_tile(work, schedule, kind, target)
-
-
-def cheapest(
-    work: Work, loops: Sequence[Loop], kind: str, target: Target, packing_cost: Callable[[Load], float]
+def choose_schedule(
+    work: Work,
+    loops: Sequence[Loop],
+    kind: str,
+    target: Target,
+    packing_cost: Callable[[Load], float] = lambda _: math.inf,
 ) -> Schedule:
     """The best vector axis. `packing_cost` is that of making a load contiguous, for each tile."""
     depends = _dependences(work)
@@ -91,21 +88,18 @@ def _unrolled(work: Work, loops: Sequence[Loop], vector: Loop | None, kind: str)
         is_whole = loop.start == 0 and loop.stop == loop.axis.stop
         if loop is vector or not is_whole or not isinstance(loop.stop, int) or (loop.is_inner and kind != "fold"):
             continue
-        steps = [
-            (stride(a.address, loop.axis), stride(a.address, vector.axis))
-            for a in (*work.loads, *work.targets)
-            if vector
-        ]
-        is_between = any(
-            isinstance(own, int) and isinstance(step, int) and 0 < abs(own) < abs(step) <= MAX_INTERLEAVE
-            for own, step in steps
-        )
+        is_between = vector and any(_lies_between(a, loop.axis, vector.axis) for a in (*work.loads, *work.targets))
         is_useful = (loop.is_inner and loop.stop <= 4) or any(loop.axis in atoms(test) for test in conditions)
         is_wanted = is_between or (is_useful and loop.stop <= SHORT_AXIS)
         if is_wanted and cost * loop.stop <= MAX_UNROLLED_COST and kind != "update":
             chosen.append(loop)
             cost *= loop.stop
     return chosen
+
+
+def _lies_between(access: Load, axis: Axis, vector: Axis) -> bool:
+    own, step = stride(access.address, axis), stride(access.address, vector)
+    return isinstance(own, int) and isinstance(step, int) and 0 < abs(own) < abs(step) <= MAX_INTERLEAVE
 
 
 def _dependences(work: Work) -> list[set[Atom]]:
@@ -120,10 +114,10 @@ def access_cost(load: Load, schedule: Schedule, is_store: bool = False) -> float
     if schedule.vector is None:
         return 1
     step = stride(load.address, schedule.vector)
-    if step is None and not any(schedule.vector in atoms(a.args[0]) for a in atoms(load.address) if len(a.args) == 2):
-        # Piecewise addresses are linear once the loop is split.
-        cuts = [test for test in tests(load.address) if linear_part(test, schedule.vector)[0] != 0]
-        step = 1 if cuts and linear_part(load.address, schedule.vector)[0] == 0 else None
+    if step is None and linear_part(load.address, schedule.vector)[0] == 0:
+        holders = [atom for atom in atoms(load.address) if any(schedule.vector in atoms(arg) for arg in atom.args)]
+        # A piecewise address is linear once the loop is split.
+        step = 1 if all(isinstance(atom, Piecewise) for atom in holders) else None
     if isinstance(step, int) and abs(step) <= MAX_INTERLEAVE:
         return 1 if step in (0, 1) else 1 + abs(step)
     return schedule.lanes * (SCATTER_COST if is_store else GATHER_COST)
@@ -152,63 +146,3 @@ def _cost(work: Work, depends: list[set[Atom]], schedule: Schedule, packing_cost
         else:
             total += count * access_cost(term, schedule, is_store=True)
     return total
-
-
-def _with_register_tile(work: Work, schedule: Schedule, kind: str, target: Target) -> Schedule:
-    vector = next((loop for loop in schedule.loops if loop.axis == schedule.vector), None)
-    inner = [loop for loop in schedule.loops if loop.is_inner]
-    others = [loop for loop in reversed(schedule.loops) if not loop.is_inner and loop is not vector]
-    cost = work.cost * math.prod(length(loop) for loop in schedule.unrolled)
-    is_plain = all(access_cost(access, schedule) == 1 for access in (*work.loads, *work.targets))
-    widening = 1 if not is_plain or cost > 300 else 2 if target.registers < 32 else 4
-    widening = max(1, widening // 2) if any(term.dtype.kind == "c" for term in work.terms) else widening
-    while vector and widening > 1 and schedule.lanes * widening > min(64, length(vector)):
-        widening //= 2
-    loops, copies = schedule.loops, {}
-    reusing = [loop for loop in others if cost <= 12 and kind == "fold" and _shares_operand(work, loop, inner)]
-    if reusing and vector and vector.is_inner:
-        widening = 1 if len(reusing) > 1 else min(2, widening)
-        copies = {loop.axis: min(length(loop), 4 if target.registers >= 32 else 3) for loop in reusing[:2]}
-    elif reusing and vector:
-        rows = reusing[0]
-        accumulators = (
-            (target.registers - widening - 2) // len(work.statements) // (1 + (work.terms[-1].dtype.kind == "c"))
-        )
-        copies = {rows.axis: max(1, min(length(rows), 6 if widening > 1 else 12, accumulators // widening))}
-        # The rows go innermost, so that the other operand's panel stays in cache across them.
-        loops = (*(loop for loop in loops if not loop.is_inner and loop is not rows), rows, *inner)
-    elif (
-        kind == "map"
-        and vector
-        and (across := _crossing(work, schedule, others))
-        and cost * schedule.lanes <= MAX_UNROLLED_COST
-    ):
-        copies = {across.axis: schedule.lanes}
-        loops = (*(loop for loop in loops if loop not in (across, vector)), across, vector)
-    elif kind == "scan" and others and not vector:
-        copies = {others[0].axis: min(length(others[0]), 4)}
-    elif kind == "fold" and inner and inner[-1] is not vector and cost <= 16:
-        copies = {inner[-1].axis: min(length(inner[-1]), 4)}
-    per_step = math.prod(copies.get(loop.axis, 1) for loop in inner) * (
-        schedule.lanes * widening if vector in inner else 1
-    )
-    is_long = math.prod(map(length, inner)) > PLAIN_SUM_STEPS * per_step
-    compensates = is_long or not all(isinstance(loop.span, int) for loop in inner)
-    return replace(schedule, loops=loops, widening=widening if vector else 1, copies=copies, compensates=compensates)
-
-
-def _crossing(work: Work, schedule: Schedule, others: Sequence[Loop]) -> Loop | None:
-    """An axis along which a gathered operand is contiguous, so that squares of it can be read and turned."""
-    gathered = [load for load in work.loads if access_cost(load, schedule) == schedule.lanes * GATHER_COST]
-    long = (loop for loop in others if length(loop) >= schedule.lanes)
-    return next((loop for loop in long if any(stride(load.address, loop.axis) == 1 for load in gathered)), None)
-
-
-def _shares_operand(work: Work, loop: Loop, inner: Sequence[Loop]) -> bool:
-    """Whether positions along the loop would all load the same values, as the rows of a product do."""
-    is_product = any(statement.combiner == "dot" for statement in work.statements)
-    for load in work.loads:
-        axes = {atom for atom in atoms(load.address) if isinstance(atom, Axis)}
-        if loop.axis not in axes and any(other.axis in axes for other in inner) and (is_product or len(axes) > 1):
-            return True
-    return False

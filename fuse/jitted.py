@@ -16,7 +16,7 @@ from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
 from fuse.ir.program import Call, Check
 from fuse.ir.target import current_target
-from fuse.programs import program_for
+from fuse.programs import program_for, within_plan
 from fuse.runtime.dispatcher import MAX_VARIANTS, MISSED, Dispatcher
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Note, Variant
@@ -103,7 +103,8 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Trace | Refusal:
         from fuse.tracer.trace import trace  # A program that never calls the function does not wait for this.
 
-        return trace(self.__wrapped__, args, kwargs, history)
+        traced = trace(self.__wrapped__, args, kwargs, history)
+        return traced if isinstance(traced, Refusal) else within_plan(traced)
 
     def _variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant | Refusal:
         target = current_target()

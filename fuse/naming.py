@@ -32,7 +32,7 @@ class Names:
             case call.Size():
                 return str(source.size)
             case call.Held(value):
-                return getattr(value, "__name__", None) or reprlib.repr(value)
+                return str(getattr(value, "__name__", "")) or reprlib.repr(value)
             case call.Apply(_, (call.Held(cell), _)) if id(cell) in self._cells:
                 return self._cells[id(cell)]
             case call.Apply(operator.getitem, (call.Held(dict()), call.Held(name))):

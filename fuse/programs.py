@@ -1,19 +1,29 @@
-"""Finds a graph's program in the disk cache, so that a later process runs no compiler pass at all."""
+"""Gets the program for a trace, from the disk cache if it can, so that a later process runs no compiler pass."""
 
 import hashlib
 import io
 import pickle
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
+from fuse.ir.call import Holds, IsArray, Trace
 from fuse.ir.graph import Graph, Node
-from fuse.ir.index import Counter, Expr, Symbol
+from fuse.ir.index import Counter, Expr, Symbol, estimate
 from fuse.ir.program import Program
 from fuse.ir.target import Target
 from fuse.runtime import disk_cache
+
+MAX_GROWTH = 512
+
+
+def within_plan(trace: Trace) -> Trace:
+    """The trace held to lengths near enough to those that its tiles are chosen for; longer ones get a new plan."""
+    shapes = (guard.shape for guard in trace.guards if isinstance(guard, IsArray))
+    lengths = dict.fromkeys(length for shape in shapes for length in shape if isinstance(length, Expr))
+    return replace(trace, guards=(*trace.guards, *(Holds(MAX_GROWTH * estimate(n) - n) for n in lengths)))
 
 
 def program_for(graph: Graph, target: Target) -> tuple[Program, bool]:

@@ -1,0 +1,93 @@
+"""Chooses how many points one trip of a nest's innermost loop takes, so that its registers are put to use."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fuse.codegen.schedule import GATHER_COST, MAX_UNROLLED_COST, Schedule, access_cost, length
+from fuse.codegen.work import Loop, Work
+from fuse.ir.index import Axis, atoms, stride
+from fuse.ir.target import Target
+
+PLAIN_SUM_STEPS = 32
+"""The most additions in a row that an accumulator takes without carrying their rounding errors."""
+
+MAX_LANES = 64
+LIGHT_COST, HEAVY_COST = 16, 300
+"""A light body waits on its loads and its accumulator; a heavy one has enough to do without being widened."""
+
+
+def with_register_tile(work: Work, schedule: Schedule, kind: str, target: Target) -> Schedule:
+    vector = next((loop for loop in schedule.loops if loop.axis == schedule.vector), None)
+    inner = [loop for loop in schedule.loops if loop.is_inner]
+    others = [loop for loop in reversed(schedule.loops) if not loop.is_inner and loop is not vector]
+    cost = work.cost * math.prod(map(length, schedule.unrolled))
+    if vector and cost <= HEAVY_COST:
+        schedule = replace(schedule, widening=_widening(work, schedule, vector, target))
+
+    is_light_fold = kind == "fold" and cost <= LIGHT_COST
+    sharing = [loop for loop in others if is_light_fold and _shares_operand(work, loop, inner)]
+    across = _crossing(work, schedule, others) if kind == "map" else None
+    if sharing and vector:
+        schedule = _sharing_loads(work, schedule, sharing, vector, target)
+    elif across and vector and cost * schedule.lanes <= MAX_UNROLLED_COST:
+        outer = (loop for loop in schedule.loops if loop not in (across, vector))
+        schedule = replace(schedule, loops=(*outer, across, vector), copies={across.axis: schedule.lanes})
+    elif kind == "scan" and others and not vector:
+        schedule = replace(schedule, copies=_copies(others[:1], 4))
+    elif is_light_fold and inner and inner[-1] is not vector:
+        schedule = replace(schedule, copies=_copies(inner[-1:], 4))
+
+    per_trip = math.prod(schedule.copies.get(loop.axis, 1) for loop in inner)
+    per_trip *= schedule.lanes * schedule.widening if vector in inner else 1
+    is_long = math.prod(map(length, inner)) > PLAIN_SUM_STEPS * per_trip
+    return replace(schedule, compensates=is_long or not all(isinstance(loop.span, int) for loop in inner))
+
+
+def _copies(loops: Sequence[Loop], most: int) -> dict[Axis, int]:
+    return {loop.axis: max(1, min(length(loop), most)) for loop in loops}
+
+
+def _registers_per_value(work: Work) -> int:
+    return 2 if any(term.dtype.kind == "c" for term in work.terms) else 1
+
+
+def _widening(work: Work, schedule: Schedule, vector: Loop, target: Target) -> int:
+    """An eighth of the registers for each value, unless an access needs shuffles, which wide vectors multiply."""
+    if any(access_cost(access, schedule) > 1 for access in (*work.loads, *work.targets)):
+        return 1
+    widening = target.registers // 8 // _registers_per_value(work)
+    while widening > 1 and schedule.lanes * widening > min(MAX_LANES, length(vector)):
+        widening //= 2
+    return widening
+
+
+def _sharing_loads(work: Work, schedule: Schedule, sharing: Sequence[Loop], vector: Loop, target: Target) -> Schedule:
+    """A block of accumulators, as in the kernel of a matrix product."""
+    if vector.is_inner:
+        widening = 1 if len(sharing) > 1 else min(2, schedule.widening)
+        return replace(schedule, widening=widening, copies=_copies(sharing[:2], 4 if target.registers >= 32 else 3))
+    rows, widening = sharing[0], schedule.widening
+    free = (target.registers - widening - 2) // len(work.statements) // _registers_per_value(work)
+    # The rows go innermost, so that the other operand's panel stays in cache across them.
+    loops = sorted(schedule.loops, key=lambda loop: (loop.is_inner, loop is rows))
+    return replace(
+        schedule, loops=tuple(loops), copies=_copies([rows], min(6 if widening > 1 else 12, free // widening))
+    )
+
+
+def _shares_operand(work: Work, loop: Loop, inner: Sequence[Loop]) -> bool:
+    """Whether positions along the loop would all load the same values, as the rows of a product do."""
+    is_product = any(statement.combiner == "dot" for statement in work.statements)
+    for load in work.loads:
+        axes = {atom for atom in atoms(load.address) if isinstance(atom, Axis)}
+        if loop.axis not in axes and any(other.axis in axes for other in inner) and (is_product or len(axes) > 1):
+            return True
+    return False
+
+
+def _crossing(work: Work, schedule: Schedule, others: Sequence[Loop]) -> Loop | None:
+    """An axis along which a gathered operand is contiguous, so that squares of it can be read and turned."""
+    gathered = [load for load in work.loads if access_cost(load, schedule) == schedule.lanes * GATHER_COST]
+    long = (loop for loop in others if length(loop) >= schedule.lanes)
+    return next((loop for loop in long if any(stride(load.address, loop.axis) == 1 for load in gathered)), None)

@@ -56,7 +56,8 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
     def __init__(self, function: Callable[P, R], strict: bool = False) -> None:
         super().__init__(function)
         self.__name__ = self.__qualname__ = type(function).__name__
-        functools.update_wrapper(self, function)
+        # Another kind of callable has attributes of its own, which would go stale or hide ours.
+        functools.update_wrapper(self, function, updated=["__dict__"] * isinstance(function, types.FunctionType))
         self._strict, self._history = strict, History()
         self._traces = self._compilations = self._cache_hits = 0
         self._has_warned = False
@@ -67,14 +68,14 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             self.__call__ = function  # type: ignore[method-assign]
 
     def stats(self) -> Stats:
-        return Stats(self.calls, self.kernel_calls, self._traces, self._compilations, self._cache_hits)
+        return Stats(self.counted_calls, self.kernel_calls, self._traces, self._compilations, self._cache_hits)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """What a call with these arguments would do, without doing it; with none, what the last call did."""
         with LLVM_LOCK:
             from fuse.explain import explanation  # It needs the whole compiler, which a call may not.
 
-            note = None if args or kwargs else self.last.note if self.last else self._last_note
+            note = None if args or kwargs else self.last_variant.note if self.last_variant else self._last_note
             if self._is_disabled:
                 note = Note(Refusal((), "FUSE_DISABLE is set", self._line))
             elif note is None:
@@ -83,22 +84,35 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             return explanation(self.__name__, self.__wrapped__, note, list(self._notes))
 
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not self._strict and self._traces >= FREE_TRACES + self.calls // CALLS_PER_TRACE:
+        if not self._strict and self._traces >= FREE_TRACES + self.counted_calls // CALLS_PER_TRACE:
             return self._in_numpy(args, kwargs, self._line, "it needs a new trace too often")
-        self._traces += 1
+        known = self.variants
         with LLVM_LOCK:
-            made = self._variant(args, kwargs)
+            # Another thread may have compiled the very same while this one waited.
+            made: Variant | Refusal | None = next(
+                (v for v in self.variants if v not in known and _fits(v, args, kwargs)), None
+            )
+            is_ours = made is None
+            made = made or self._added(args, kwargs)
         if isinstance(made, Refusal):
-            if made.lasting and not self._strict:
-                variant = Variant(made)
-                variant.note = Note(made)
-                self.add(variant, len(args), tuple(kwargs))
             return self._in_numpy(args, kwargs, made.line, made.reason, made.is_error)
-        self.add(made, len(args), tuple(kwargs))
-        result = self.run(made, args, kwargs)
-        if result is MISSED:
-            return self._in_numpy(args, kwargs, self._line, "what it reads changed while it was being compiled")
-        return result
+        result = self.run_variant(made, args, kwargs)
+        if result is not MISSED:
+            return result
+        if not is_ours:
+            return self.miss(args, kwargs)
+        return self._in_numpy(args, kwargs, self._line, "what it reads changed while it was being compiled")
+
+    def _added(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant | Refusal:
+        self._traces += 1
+        made = self._variant(args, kwargs)
+        if isinstance(made, Variant):
+            self.add_variant(made, len(args), tuple(kwargs))
+        elif made.lasting and not self._strict:
+            variant = Variant(made)
+            variant.note = Note(made)
+            self.add_variant(variant, len(args), tuple(kwargs))
+        return made
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Trace | Refusal:
         from fuse.tracer.trace import trace  # A program that never calls the function does not wait for this.
@@ -139,7 +153,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], line: Line, reason: str, is_error: bool = False
     ) -> Any:
         """Run the undecorated function. Even a strict one may, to raise NumPy's own error."""
-        self.last, self._last_note = None, Note(Refusal((), reason, line))
+        self.last_variant, self._last_note = None, Note(Refusal((), reason, line))
         result = self.__wrapped__(*args, **kwargs) if is_error or not self._strict else None
         if self._strict:
             raise FallbackError(f"{self.__name__} cannot be compiled, because of {line}: {reason}")
@@ -184,6 +198,11 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         return clone
 
 
+def _fits(variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    note = variant.note
+    return bool(note and note.target and (note.positional, note.keywords) == (len(args), tuple(kwargs)))
+
+
 class Method(functools.partial[Any], Decorated, Generic[P, R]):
     """A decorated function bound to an object."""
 
@@ -194,7 +213,7 @@ class Method(functools.partial[Any], Decorated, Generic[P, R]):
         def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
-        is_last_call = self.func.calls and not args and not kwargs
+        is_last_call = self.func.counted_calls and not args and not kwargs
         return self.func.explain(*(() if is_last_call else self.args), *args, **kwargs)
 
     def stats(self) -> Stats:

@@ -271,7 +271,7 @@ class RandomGraph:
         guards += [call.IsArray(s, node.dtype, node.shape, node.strides) for s, node in zip(sources, self.inputs)]
         results = call.Apply(lambda *arrays: arrays, tuple(call.Computed(k) for k in range(len(plan.outputs))))
         dispatcher = Dispatcher(None)
-        dispatcher.add(
+        dispatcher.add_variant(
             Variant(call.Trace(tuple(guards), sources, self.graph, results), generate(plan, target), target),
             len(sources),
             (),

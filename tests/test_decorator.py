@@ -16,7 +16,7 @@ import pytest
 
 import fuse
 import fuse.jitted
-from tests.differential import grid, same
+from tests.differential import grid, in_threads, same
 
 ROOT = Path(__file__).parents[1]
 
@@ -141,6 +141,26 @@ def test_stats_count_calls_kernels_traces_and_compilations(monkeypatch, tmp_path
     for x in (grid(0), grid(1), grid(2, dtype="f4"), np.ma.array(grid(3))):
         f(x)
     assert f.stats()._asdict() == {"calls": 4, "kernel_calls": 6, "traces": 3, "compilations": 2, "cache_hits": 0}
+
+
+def test_threads_that_make_the_first_call_together_share_one_trace():
+    f = fuse.jit(lambda x: np.exp(x).sum(0), strict=True)
+    in_threads(*[lambda: f(grid(0, (9, 9)))] * 6)
+    assert (f.stats().calls, f.stats().kernel_calls, f.stats().traces) == (6, 6, 1)
+
+
+def test_attributes_of_the_function_and_of_a_callable_object_are_left_alone():
+    class Scaler:
+        stats = explain = None
+
+        def __call__(self, x):
+            return x * self.calls
+
+    scaler, f = Scaler(), fuse.jit(lambda x: x)
+    scaler.calls = scaler.stats = f.calls = f.last = 2.0
+    same(fuse.jit(scaler, strict=True)(grid(0)), grid(0) * 2)
+    f(grid(0))
+    assert (f.calls, f.last, fuse.jit(scaler).stats().calls) == (2.0, 2.0, 0)
 
 
 def test_strict_names_the_line_and_the_cause_and_runs_nothing():

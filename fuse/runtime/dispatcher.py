@@ -26,11 +26,11 @@ class Dispatcher(DispatchState):
 
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
-    last: Variant | None
+    last_variant: Variant | None
     """The variant whose guards held in the last call, if any."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._entries, self._counts, self.last = function, (), np.zeros(2, np.int64), None
+        self._function, self._entries, self._counts, self.last_variant = function, (), np.zeros(2, np.int64), None
         self.__call__ = self._first_call
 
     def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -38,8 +38,8 @@ class Dispatcher(DispatchState):
         return self(*args, **kwargs)
 
     @property
-    def calls(self) -> int:
-        """Calls of this object; `run` is not one."""
+    def counted_calls(self) -> int:
+        """Calls of this object; `run_variant` is not one."""
         return int(self._counts[CALLS])
 
     @property
@@ -51,16 +51,16 @@ class Dispatcher(DispatchState):
     def variants(self) -> tuple[Variant, ...]:
         return tuple(entry.variant for entry in self._entries)
 
-    def add(self, variant: Variant, positional: int, keywords: tuple[str, ...]) -> None:
+    def add_variant(self, variant: Variant, positional: int, keywords: tuple[str, ...]) -> None:
         """Try the variant, after those already added, on calls with this many arguments and these keywords."""
-        variant.words[LAST_USED] = self.calls
+        variant.words[LAST_USED] = self.counted_calls
         entries = list(self._entries)
         if len(entries) >= MAX_VARIANTS:
             del entries[min(range(len(entries)), key=lambda k: entries[k].words[LAST_USED])]
         # Of two threads that add at once one may lose, which costs only another miss.
         self._entries = (*entries, Entry(variant, variant.words, positional, keywords))
 
-    def run(self, variant: Variant, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def run_variant(self, variant: Variant, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Answer as a call would if this were the only variant, but return `MISSED` if its guards fail."""
         return _run_entries()(self, (Entry(variant, variant.words, len(args), tuple(kwargs)),), *args, **kwargs)
 

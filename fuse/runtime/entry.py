@@ -41,12 +41,12 @@ class Entry(NamedTuple):
 class DispatchState:
     """The fields of a dispatcher that native code uses."""
 
-    __slots__ = ("_counts", "_entries", "_function", "last")
+    __slots__ = ("_counts", "_entries", "_function", "last_variant")
     _counts: Array
     _entries: tuple[Entry, ...]
     """Replaced, never changed, so that a call holds on to all that it may run with one reference."""
     _function: Callable[..., Any]
-    last: Any
+    last_variant: Any
 
 
 def _hand_over(dispatcher: Any, method: str, values: tuple[Any, ...], keywords: tuple[str, ...], cause: Any) -> Any:
@@ -81,9 +81,9 @@ def _count(code: Code, dispatcher: Value, counter: int, amount: Value | int) -> 
 
 
 def _set_last(code: Code, dispatcher: Value, variant: Value | Import) -> None:
-    previous = _field(code, dispatcher, "last")
+    previous = _field(code, dispatcher, "last_variant")
     with code.when(previous.ne(code.word(variant))):
-        code.put(dispatcher, slot(DispatchState, "last"), shared(code, variant))
+        code.put(dispatcher, slot(DispatchState, "last_variant"), shared(code, variant))
         code.c("Py_DecRef", previous)
 
 

@@ -87,7 +87,7 @@ class Recorder(Dispatcher):
     def __init__(self, installed=None, positional=2, keywords=()):
         super().__init__(lambda *args, **kwargs: ("plain", args, kwargs))
         if installed:
-            self.add(installed, positional, keywords)
+            self.add_variant(installed, positional, keywords)
 
     def miss(self, args, kwargs):
         return MISSED

@@ -194,7 +194,7 @@ def test_no_path_leaks_a_reference():
 
     def exercise():
         for x in (good, small, bad, other):
-            function(x, factor), function(x, factor=factor), function.run(chosen, (x, factor), {})
+            function(x, factor), function(x, factor=factor), function.run_variant(chosen, (x, factor), {})
             for mode in ("ignore", "raise"):
                 with np.errstate(all=mode):
                     function(x, factor)

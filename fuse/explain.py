@@ -162,13 +162,14 @@ def _compiled(name: str, names: Names, trace: call.Trace, target: Target) -> Exp
     for number, step in enumerate(steps):
         for buffer in step.reads if isinstance(step, Kernel) else reads(step):
             readers.setdefault(buffer, set()).add(number)
-    kernels = []
+    kernels, places = [], {buffer: place for place, buffer in enumerate(plan.outputs)}
     temporaries: dict[Buffer, None] = {}
     for number, step in enumerate(steps):
         if isinstance(step, Kernel):
             written, read = step.writes, step.reads
             inputs = [b for b in read if b not in written or b.home == "input" or b in temporaries]
             outputs = [b for b in written if b.home != "temporary" or readers.get(b, set()) - {number}]
+            outputs.sort(key=lambda buffer: places.get(buffer, len(places)))
             kernels.append(KernelInfo([*map(describe, inputs)], [*map(describe, outputs)], step, target))
             temporaries.update((buffer, None) for buffer in written if buffer.home == "temporary")
         elif isinstance(step, Call):

@@ -34,7 +34,7 @@ class Names:
             case call.Held(value):
                 return str(getattr(value, "__name__", "")) or reprlib.repr(value)
             case call.Apply(_, (call.Held(cell), _)) if id(cell) in self._cells:
-                return self._cells[id(cell)]
+                return str(self._cells[id(cell)])
             case call.Apply(operator.getitem, (call.Held(dict()), call.Held(name))):
                 return str(name)
             case call.Apply(operator.getitem, (call.Apply(_, (_, call.Held(kind))), call.Held(key))) if (

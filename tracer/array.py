@@ -32,8 +32,6 @@ class Buffer:
         self.order, self.source = order, source
         self.input = node if source and isinstance(node, Input) else None
         self.version = 0
-        self.copied_from: tuple[Buffer, int] | None = None
-        """For a copy that stands for a view: the buffer, and its version, with which the copy agrees."""
         self.scope = current().open_scopes[-1] if source else current().scope
         """The graph that its contents are in."""
         self._node = node
@@ -42,6 +40,11 @@ class Buffer:
     @property
     def shape(self) -> Shape:
         return self._node.shape
+
+    @property
+    def owner(self) -> Buffer:
+        """The buffer whose memory this is."""
+        return self
 
     def contents(self) -> Node:
         """The contents with every store applied; for an input, a chain of scatters into it."""
@@ -52,7 +55,7 @@ class Buffer:
         """Become an input of each repeat that has begun since the last use."""
         if self.scope is scope:
             return
-        if scope.outer is None or self.copied_from:
+        if scope.outer is None:
             retry(self.scope.site or scope.site)
         self._enter(scope.outer)
         inner = scope.input(self._settled(), self.order)
@@ -73,8 +76,6 @@ class Buffer:
 
     def load(self, region: Region) -> Node:
         self._enter(current().scope)
-        if self.copied_from and self.copied_from[0].version != self.copied_from[1]:
-            refuse("reads a view at a computed position after its array has changed")
         if self._latest and self._latest[0] == region:
             return self._latest[1]
         whole = self._latest[1] if self._latest and self._latest[0] is None else self.contents()
@@ -150,7 +151,7 @@ class Array(Traced):
 
     def check_writeable(self) -> None:
         if not self.writeable:
-            refuse("writes to a read-only array, or to a view at a computed position")
+            reject("writes to a read-only array")
 
     def store(self, value: Node) -> None:
         """Replace the contents by a node of this shape and dtype."""

@@ -1,6 +1,7 @@
 """Decides what a call means: traced through, replaced by the tracer's version, run as it is, or refused."""
 
 import functools
+import inspect
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -10,9 +11,10 @@ import numpy as np
 from fuse.tracer import clone, dispatch, externs, membrane, outside, shadows
 from fuse.tracer.array import Array
 from fuse.tracer.decorated import Decorated
+from fuse.tracer.layout import is_contiguous
 from fuse.tracer.numbers import Traced
 from fuse.tracer.operands import broadcast_into
-from fuse.tracer.recording import attempt, refuse, reject
+from fuse.tracer.recording import Abandon, attempt, current, refuse, reject
 from fuse.tracer.sizes import same_shape
 
 
@@ -61,19 +63,39 @@ def call_traced(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     kwargs = {name: membrane.lower(value) for name, value in kwargs.items()}
     if isinstance(function, np.ufunc) and not function.signature:
         return membrane.lift(dispatch.call(function, *args, **kwargs))
-    out = kwargs.pop("out", None)
-    if function in dispatch.IMPLEMENTATIONS:
-        result = dispatch.call(function, *args, **kwargs)
-    else:
-        result = externs.call(function, *args, **kwargs)
+    out = kwargs.pop("out") if "out" in kwargs and _has_out(function) else None
+    result = _fused_or_extern(function, args, kwargs)
     if out is None:
         return membrane.lift(result)
-    # With an `out` of another dtype, NumPy may also compute in that dtype.
-    is_array = isinstance(out, Array) and isinstance(result, Array)
-    if not (is_array and out.dtype == result.dtype and same_shape(out.shape, result.shape)) or function is np.dot:
-        refuse(f"calls {dispatch.name_of(function)} with an `out` unlike its result")
-    out.store(broadcast_into(result.node, out.shape))
+    if not isinstance(out, Array) or out.scalar or not isinstance(result, Array):
+        refuse("passes an `out` that is not an array")
+    if function in (np.dot, np.ndarray.dot, np.linalg.multi_dot) and not is_contiguous(out):
+        reject("passes dot an `out` that is not contiguous")
+    if out.dtype == result.dtype and same_shape(out.shape, result.shape):
+        out.store(broadcast_into(result.node, out.shape))
+    else:
+        # NumPy may then compute in the dtype of `out`, or stretch the result, or raise.
+        externs.update(function.__name__, lambda out, *args, **kw: function(*args, out=out, **kw), out, *args, **kwargs)
     return membrane.lift(out)
+
+
+def _has_out(function: Any) -> bool:
+    try:
+        return function is np.ufunc.outer or "out" in inspect.signature(function).parameters
+    except ValueError:
+        return "out=" in (function.__doc__ or "").partition(")")[0]
+
+
+def _fused_or_extern(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if function in dispatch.IMPLEMENTATIONS:
+        try:
+            return dispatch.call(function, *args, **kwargs)
+        except Abandon:
+            recording = current()
+            if recording.is_error or recording.is_retried or not externs.can_replace(function, args, kwargs):
+                raise
+            recording.refusal = None
+    return externs.call(function, *args, **kwargs)
 
 
 def _construct(kind: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

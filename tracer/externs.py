@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuse.ir import ops
+from fuse.ir.graph import Extern
 from fuse.ir.index import Expr, Index, evaluate, hint
 from fuse.ir.interpret_graph import laid_out
 from fuse.ir.ops import DType
@@ -38,6 +39,15 @@ CONSTANT_ONLY = {
 }
 """Traced only if no array from outside goes into them."""
 
+DECLINABLE = {
+    1: "sum prod max min amax amin any all argmax argmin ptp cumsum cumprod nansum nanprod nanmax nanmin nancumsum "
+    "nancumprod mean var std nanmean nanvar nanstd average round around pad repeat concatenate stack vstack hstack",
+    2: "dot inner tensordot cross kron take linspace",
+    3: "clip",
+}
+"""Fused functions and methods that become externs for an unusual argument, by how many leading ones are data."""
+
+_DATA_KEYWORDS = ("where", "initial", "weights", "mean", "min", "max", "a_min", "a_max", "constant_values")
 
 _LESSER_LENGTH = ("linalg.qr", "linalg.svd", "linalg.svdvals")
 """A result's length is the lesser of two, which no rehearsal would show."""
@@ -59,6 +69,17 @@ def _is_listed(function: Any, table: dict[str, str]) -> bool:
     )
 
 
+def can_replace(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether an extern can stand for a call of a fused function: no array's value may decide the result's shape."""
+    name = getattr(function, "__name__", "")
+    count = next((count for count, names in DECLINABLE.items() if name in names.split()), 0)
+    if not count or function not in (getattr(np, name), getattr(np.ndarray, name, None)):
+        return False
+    options: list[Array] = []
+    _template([*args[count:], *(value for key, value in kwargs.items() if key not in _DATA_KEYWORDS)], options)
+    return all(a.dtype.kind == "f" or constant_value(a) is not None for a in options)
+
+
 class _Slot(int):
     """The place of an extern's operand among the arguments of its function."""
 
@@ -70,6 +91,8 @@ def _fill(template: Any, values: Sequence[Any]) -> Any:
         return template.convert(values[template])
     if type(template) is dict:
         return {name: _fill(item, values) for name, item in template.items()}
+    if type(template) is slice:
+        return slice(*_fill((template.start, template.stop, template.step), values))
     return type(template)(_fill(item, values) for item in template) if type(template) in (list, tuple) else template
 
 
@@ -79,6 +102,8 @@ def _template(value: Any, operands: list[Array]) -> Any:
         return {name: _template(item, operands) for name, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(_template(item, operands) for item in value)
+    if type(value) is slice:
+        return slice(*_template((value.start, value.stop, value.step), operands))
     if isinstance(value, Expr):
         return sizes.pin(value)
     if isinstance(value, Number) and value.kind is int:
@@ -90,7 +115,8 @@ def _template(value: Any, operands: list[Array]) -> Any:
         if isinstance(value, Array):
             slot.convert = operator.itemgetter(()) if value.scalar else np.asarray
         return slot
-    if isinstance(value, Traced) or (callable(value) and not isinstance(value, type)) or type(value) in (set, slice):
+    is_inert = isinstance(value, type) or (isinstance(value, np.ufunc) and getattr(np, value.__name__, None) is value)
+    if isinstance(value, Traced | set) or (callable(value) and not is_inert):
         refuse(f"passes a {numbers.kind_of(value).__name__} to NumPy")
     return value
 
@@ -106,11 +132,36 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     constants = [constant_value(a) for a in operands]
     if all(value is not None for value in constants):
-        result = run(*map(_rehearsal_operand, operands, constants))
-        return _admit_result(result)
+        return _admit_result(_rehearse(name, run, operands, constants))
     if _is_listed(function, CONSTANT_ONLY):
         refuse(f"calls {name_of(function)} on values that change, and the shape of its result may depend on them")
     return _extern(name, run, operands, constants)
+
+
+def update(name: str, function: Any, target: Array, /, *args: Any, **kwargs: Any) -> None:
+    """Trace a call that changes only its first argument. NumPy works on a copy, which is then stored."""
+    target.check_writeable()
+    operands: list[Array] = []
+    template = _template(((target, *args), kwargs), operands)
+
+    def run(first: ops.Array, *values: ops.Array) -> ops.Array:
+        args, kwargs = _fill(template, (np.array(first, order="C"), *values))
+        function(*args, **kwargs)
+        changed: ops.Array = args[0]
+        return changed
+
+    extern = _node(name, run, operands)
+    target.store(builder().result(extern, 0, target.dtype, target.shape, range(target.ndim)))
+
+
+def _node(name: str, run: Callable[..., Any], operands: Sequence[Array]) -> Extern:
+    @np.errstate(all="ignore")
+    def function(*values: ops.Array) -> tuple[ops.Array, ...]:
+        return _as_tuple(run(*values))
+
+    extern = builder().extern(name, function, [a.node for a in operands])
+    current().scope.checks[extern] = None
+    return extern
 
 
 def _admit_result(result: Any) -> Any:
@@ -130,9 +181,17 @@ def _rehearsal_operand(a: Array, value: ops.Array | None, size: Callable[[Index]
     if value is None:
         shape = [size(length) for length in a.shape]
         value = np.broadcast_to(np.eye(*shape[-2:], dtype=a.dtype) if a.ndim > 1 else a.dtype.type(1), shape)
-    value = laid_out(value, stride_order(a))
-    value.flags.writeable = False
-    return value
+    stored = value[(*(slice(1 if stride == 0 else None) for stride in a.strides), ...)]
+    return np.broadcast_to(laid_out(stored, stride_order(a)), value.shape)
+
+
+def _rehearse(name: str, run: Callable[..., Any], operands: list[Array], constants: list[Any]) -> Any:
+    made_up = list(map(_rehearsal_operand, operands, constants))
+    result = run(*made_up)
+    for part in _as_tuple(result):
+        if isinstance(part, np.ndarray) and any(part is m or np.may_share_memory(part, m) for m in made_up):
+            refuse(f"{name} does not return new arrays")
+    return result
 
 
 class _Expected(NamedTuple):
@@ -146,30 +205,21 @@ class _Expected(NamedTuple):
 
 
 def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants: list[Any]) -> Any:
-    made_up = list(map(_rehearsal_operand, operands, constants))
     try:
-        example = run(*made_up)
+        example = _rehearse(name, run, operands, constants)
     except Exception:
         # Operands of other sizes may be accepted.
         _pin_lengths(operands)
         raise
     parts = _as_tuple(example)
-    if any(
-        not isinstance(p, np.ndarray | np.generic) or any(np.may_share_memory(p, m) for m in made_up) for p in parts
-    ):
-        refuse(f"{name} does not return new arrays")
+    if not all(isinstance(part, np.ndarray | np.generic) for part in parts):
+        refuse(f"{name} returns something other than arrays")
     lengths = None if name in _LESSER_LENGTH else _following_lengths(run, operands, constants, parts)
     if lengths is None:
         lengths = [list(part.shape) for part in parts]
         _pin_lengths(operands)
     expected = [_Expected(as_dtype(part.dtype), order_of(part), found) for part, found in zip(parts, lengths)]
-
-    @np.errstate(all="ignore")
-    def function(*values: ops.Array) -> tuple[ops.Array, ...]:
-        return _as_tuple(run(*values))
-
-    extern = builder().extern(name, function, [a.node for a in operands])
-    current().scope.checks[extern] = None
+    extern = _node(name, run, operands)
     results = [
         fresh(builder().result(extern, k, e.dtype, e.shape(operands), e.order), e.order, isinstance(part, np.generic))
         for k, (e, part) in enumerate(zip(expected, parts))

@@ -43,6 +43,10 @@ def admit_array(real: ops.Array, source: Source) -> Array:
     recording.guards[IsArray, source] = IsArray(source, real.dtype, shape, strides)
     buffer = Buffer(recording.input(source, real.dtype, shape, strides), order, source)
     recording.buffers.append((buffer, real))
+    if not real.size and real.ndim > 1:
+        # `IsArray` ignores these strides, but they have a say in the order of a join.
+        recording.guard(Equals(recording.apply(getattr, source, recording.held("strides")), real.strides))
+        strides = tuple(stride // real.itemsize for stride in real.strides)
     return Array(buffer, real.dtype, strides)
 
 

@@ -59,6 +59,11 @@ def miniature(a: Array, dtype: Any = None) -> ops.Array:
     """Zeros with at most two elements an axis, which NumPy takes to be laid out as `a` is."""
     shape = tuple(min(hint(length), 2) for length in a.shape)
     dtype = np.dtype(dtype or a.dtype)
+    if 0 in shape and (a.buffer.source or 0 not in a.buffer.shape):
+        # Only a new empty array has no strides; those of any other still count in a join.
+        filled = Array(a.buffer, dtype, a.strides)
+        filled.shape = tuple(length or 2 for length in shape)
+        return miniature(filled)[tuple(map(slice, shape))]
     if is_contiguous(a):
         return np.zeros(shape, dtype)
     order = stride_order(a)

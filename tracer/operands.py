@@ -85,7 +85,7 @@ def as_ndarray(value: Any) -> Array:
 def convert(value: Any, dtype: DType) -> Node:
     """The node for an array or a Python number, cast to `dtype`."""
     if isinstance(value, Measured):
-        return assigned(value.array, dtype)
+        return assigned(value.array, dtype, checked="iu")
     if not isinstance(value, Array):
         return numbers.as_node(value, dtype)
     if value.dtype.kind == "c" and dtype.kind not in "cb":
@@ -93,9 +93,9 @@ def convert(value: Any, dtype: DType) -> Node:
     return builder().cast(value.node, dtype)
 
 
-def assigned(a: Array, dtype: DType) -> Node:
-    """A cast as by assignment, in which NumPy may reject a scalar that an integer type cannot hold."""
-    if a.scalar and dtype.kind in "iu" and a.dtype.kind != "c" and not np.can_cast(a.dtype, dtype):
+def assigned(a: Array, dtype: DType, checked: str = "i") -> Node:
+    """A cast as by assignment, in which NumPy may reject a scalar that the `checked` kinds of integer cannot hold."""
+    if a.scalar and dtype.kind in checked and a.dtype.kind != "c" and not np.can_cast(a.dtype, dtype):
         wide, limits = computed(builder().cast(a.node, np.dtype(float))), np.iinfo(dtype)
         require((wide > limits.min - 1.0) & (wide < limits.max + 1.0), f"a scalar is out of bounds for {dtype}")
     return convert(a, dtype)

@@ -49,6 +49,10 @@ def class_member(kind: type, name: str) -> Any:
     return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), _ABSENT)
 
 
+def _is_absent(kind: type, name: str) -> bool:
+    return class_member(kind, name) is _ABSENT
+
+
 class Object(Traced):
     """An instance of any class, whose special methods are traced if they are written in Python."""
 
@@ -70,16 +74,19 @@ class Object(Traced):
         method = class_member(self.kind, f"__{name}__")
         if isinstance(method, types.FunctionType | Decorated):
             return self.member(f"__{name}__")(membrane.lift(self), *others)
-        if name == "bool" and method is _ABSENT:
-            return class_member(self.kind, "__len__") is _ABSENT or bool(len(membrane.lift(self)))
+        if name == "bool" and self._lacks("__bool__"):
+            return self._lacks("__len__") or bool(len(membrane.lift(self)))
         if name in ("eq", "ne") and method is vars(object)[f"__{name}__"]:
             if class_member(self.kind, "__eq__") is not vars(object)["__eq__"]:
                 return not self.operate("eq", operator.eq, others)
             current().compares_identity = True
             return name == "eq" if others[0] is self.proxy else NotImplemented
-        if method is _ABSENT and name[0] == "i" and name[1:] in proxy.BINARY:
+        if name[0] == "i" and name[1:] in proxy.BINARY and self._lacks(f"__{name}__"):
             return NotImplemented
         refuse(f"applies __{name}__ to a {self.kind.__name__}")
+
+    def _lacks(self, name: str) -> bool:
+        return bool(membrane.ask(_is_absent, self.kind, current().held(self.kind), name))
 
 
 class Method(Object):

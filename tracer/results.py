@@ -44,7 +44,7 @@ class Results:
             for found in current().found.values()
             if isinstance(found.stand_in, tuple) and found.stand_in
         }
-        self._viewers = Counter(a.buffer for a in _arrays_in(result))
+        self._viewers = Counter(a.buffer.owner for a in _arrays_in(result))
         self.source = self._source(result)
 
     def _source(self, value: Any) -> Source:
@@ -79,10 +79,8 @@ class Results:
         refuse(f"returns a {kind_of(value).__name__}")
 
     def _array(self, a: Array) -> Source:
-        buffer = a.buffer
-        if buffer.copied_from:
-            refuse("returns a view at a computed position")
-        if a.origin and not buffer.source and self._viewers[buffer] == 1 and _covers_buffer(a):
+        buffer = a.buffer.owner
+        if a.origin and not buffer.source and self._viewers[a.buffer] == 1 and _covers_buffer(a):
             return self._output(Output(a.node, stride_order(a)))
         views = []
         while a.origin and id(a) not in self._sources:

@@ -1,5 +1,6 @@
 """Python's builtins and standard functions, as the traced function may call them."""
 
+import abc
 import functools
 import itertools
 import math
@@ -11,17 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from fuse.tracer import calls, loops, membrane, outside, proxy
+from fuse.tracer import calls, dispatch, loops, membrane, outside, proxy
+from fuse.tracer.array import Array
 from fuse.tracer.bytecode import is_introspective, loop_after
 from fuse.tracer.numbers import Number, Traced, as_size, compute, is_number, kind_of, pin
-from fuse.tracer.recording import MAX_NODES, attempt, refuse, reject, user_frame
+from fuse.tracer.recording import MAX_NODES, attempt, current, refuse, reject, user_frame
 
 _OPERATORS = (
     "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift iadd isub imul itruediv "
     "lt le gt ge eq ne neg pos abs invert not_ index getitem itemgetter"
 )
 _AGNOSTIC: list[Any] = [
-    *(abs, all, any, bool, dict, divmod, enumerate, filter, format, frozenset, iter, list, map, max, min, pow, repr),
+    *(abs, all, any, bool, dict, divmod, enumerate, filter, format, frozenset, iter, list, map, pow, repr),
     *(round, set, slice, sorted, str, tuple, zip, functools.reduce, functools.partial),
     *(getattr(itertools, name) for name in dir(itertools) if not name.startswith("_")),
     *(getattr(operator, name) for name in _OPERATORS.split()),
@@ -53,10 +55,14 @@ def _type(value: Any, /) -> Any:
 @_shadow(issubclass)
 def _issubclass(kind: Any, classes: Any, /) -> Any:
     kind, classes = membrane.lower((kind, classes))
-    for candidate in classes if isinstance(classes, tuple) else (classes,):
+    candidates = classes if isinstance(classes, tuple) else (classes,)
+    for candidate in candidates:
         if type(candidate).__module__ not in ("builtins", "abc", "enum", "types", "numpy"):
             refuse("tests for a class that decides its own instances")
-    return attempt(issubclass, kind, classes)
+    answer = attempt(issubclass, kind, classes)
+    # An abstract class may adopt another later, but never disowns one.
+    is_open = not answer and any(isinstance(candidate, abc.ABCMeta) for candidate in candidates)
+    return membrane.ask(issubclass, kind, current().held(kind), classes) if is_open else answer
 
 
 @_shadow(isinstance)
@@ -165,6 +171,21 @@ def _folding(function: Callable[..., Any], items: Any, /, *args: Any, **kwargs: 
 
 
 SHADOWS.update({function: functools.partial(_folding, function) for function in (sum, math.prod, math.fsum)})
+
+
+def _extreme(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Among NumPy scalars of one dtype, `max` and `min` need no branch: the first best one wins, whatever is NaN."""
+    items = [proxy.target_of(arg) for arg in args]
+    is_uniform = all(isinstance(a, Array) and a.scalar and a.dtype == items[0].dtype for a in items)
+    if kwargs or len(items) < 2 or not is_uniform:
+        return attempt(function, *args, **kwargs)
+    best = items[0]
+    for item in items[1:]:
+        best = dispatch.call(np.where, item > best if function is max else item < best, item, best)[()]
+    return membrane.lift(best)
+
+
+SHADOWS.update({function: functools.partial(_extreme, function) for function in (max, min)})
 
 
 def _converting(kind: type, /, *args: Any) -> Any:

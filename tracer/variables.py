@@ -47,7 +47,7 @@ class Variables:
             if len(old_leaves) != len(new_leaves):
                 retry(site)
             for old, new in zip(old_leaves, new_leaves):
-                if isinstance(old, Array) and isinstance(new, Array) and _description(old) == _description(new):
+                if isinstance(old, Array) and isinstance(new, Array) and _can_follow(old, new):
                     pairs.add((old.buffer, new.buffer))
                 elif old != new:
                     retry(site)
@@ -58,7 +58,7 @@ class Variables:
         moved = {old: new for old, new in pairs if old is not new}
         scope = current().scope
         is_one_to_one = len(pairs) == len({old for old, _ in pairs}) == len({new for _, new in pairs})
-        are_new = all(new.scope is scope and new not in scope.buffers and not new.copied_from for new in moved.values())
+        are_new = all(new.scope is scope and new not in scope.buffers for new in moved.values())
         if not is_one_to_one or not are_new or any(old.source for old in moved):
             retry(site)
         return moved
@@ -94,12 +94,18 @@ def _leaf(value: Any) -> Any:
         return type(value), repr(value) if type(value) in (float, complex) else value
     if isinstance(value, type | CodeType):
         return id(value)
-    # An iterator, say, may have moved on, and nothing shows it.
-    return value if isinstance(value, Array | outside.Outside) else object()
+    if isinstance(value, outside.Outside) or (isinstance(value, Array) and value.buffer.owner is value.buffer):
+        return value
+    return object()  # An iterator, say, may have moved on, and nothing shows it.
 
 
 def _is_float(leaves: list[Any]) -> bool:
     return len(leaves) == 1 and isinstance(leaves[0], tuple) and leaves[0][0] is float
+
+
+def _can_follow(old: Array, new: Array) -> bool:
+    """Two views of one buffer are different objects, however alike, and the caller can tell."""
+    return old is new or (old.buffer is not new.buffer and _description(old) == _description(new))
 
 
 def _description(a: Array) -> tuple[Any, ...]:

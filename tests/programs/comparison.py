@@ -17,18 +17,6 @@ STATED_LIMITS = (
     "the size of an array depends on a boolean mask",
     "the size of bincount's result depends on data",
     "writes to an array that may overlap another",
-    ".at with an operand of a wider type",
-    "with an `out` unlike its result",
-    "clips complex numbers",
-    "rounds booleans",
-    "assigns into something other than an array",
-    "writes to a read-only array",
-    "indexes an empty axis",
-    "scatters into a view of another dtype",
-    "pads a scalar",
-    "pads by more than the length of an axis",
-    "takes a variance over no axes",
-    "fills the diagonal of something other than a matrix",
     "flattens a broadcast array in memory order",
 )
 """The only reasons for which a program that NumPy accepts may be refused."""

@@ -86,6 +86,12 @@ def cast(result, *operands):
     return EXACT
 
 
+def looped(result, *operands):
+    """Over many trips, a float that is stored among integers may leave their range."""
+    stored = [result, *(x for x in operands if x.ndim)]
+    return None if _has("iu", *stored) and np.result_type(*operands).kind in "fc" else EXACT
+
+
 def summed(result, *operands):
     """Exact in any order when no partial sum can round."""
     if not _has("fc", result):

@@ -129,6 +129,9 @@ class Draft:
         if is_kept:
             self.used.update(blanks.values())
             self.variables[:0] = blanks.new_variables
+            self.variables += blanks.assigned
+            self.tolerances.update(dict.fromkeys(blanks.assigned, exactness.EXACT))
+            self.used -= set(blanks.assigned)
         else:
             self.arguments = dict(list(self.arguments.items())[:known])
 
@@ -192,6 +195,7 @@ class Blanks(dict):
     def __init__(self, draft, x):
         super().__init__(x=x)
         self.draft, self.random, self.new_variables = draft, draft.random, []
+        self.assigned = []
 
     def __missing__(self, blank):
         self[blank] = str(getattr(self, f"_{blank}")())
@@ -266,6 +270,35 @@ class Blanks(dict):
     def _matrix(self):
         columns = self.random.choice([(), (1,), (3,), (8,), (17,), (40,)])
         return self._new([(shape[-1], *columns) for shape in self._shapes])
+
+    def _short(self):
+        if max(map(math.prod, self._shapes)) ** 2 > MAX_SIZE and self._ndim == 1:
+            raise ValueError("a matrix with this diagonal would be too large")
+        return self["x"]
+
+    def _occupied(self):
+        if any(shape[:1] == (0,) for shape in self._shapes):
+            raise ValueError("NumPy never finishes wrapping an index around an empty axis")
+        return self["x"]
+
+    def _trips(self):
+        """Enough for the loop to be traced once; now and then an argument that changes."""
+        r = self.random
+        if max(map(math.prod, self._shapes)) > MAX_SIZE // 50:
+            raise ValueError("a loop would be too slow")
+        if r.random() < 0.7:
+            return r.randint(17, 24)
+        return self.draft.new_argument([str(r.randint(17, 30)) for _ in self.draft.scopes])
+
+    def _assigned(self, letter):
+        self.assigned.append(f"{letter}{len(self.draft.statements)}")
+        return self.assigned[-1]
+
+    def _p(self):
+        return self._assigned("p")
+
+    def _q(self):
+        return self._assigned("q")
 
     def _vector(self):
         if max(map(math.prod, self._shapes)) > MAX_SIZE // 10:

@@ -52,11 +52,11 @@ _MOVES = _split("""
     np.roll({x}, {shift}, {axis}) ; np.roll({x}, {shift}, {axes}) ; np.roll({x}, {shift}) ; np.fft.fftshift({x})
     np.pad({x}, {count}, {mode}) ; np.pad({x}, ({bit}, {count}), {mode}) ; np.pad({x}, 1, constant_values=3)
     np.repeat({x}, {count}, {axis}) ; {x}.repeat({count}) ; np.tile({x}, {count}) ; np.tile({x}, (2, {count}))
-    np.tril({x}, {shift}) ; np.triu({x}, {shift}) ; np.diag({x}, {shift}) ; np.meshgrid({x}, {vector})[{bit}]
+    np.tril({x}, {shift}) ; np.triu({x}, {shift}) ; np.diag({short}, {shift}) ; np.meshgrid({x}, {vector})[{bit}]
 """)
 _GATHERS = _split("""
     {x}[{rows}] ; {x}[..., {columns}] ; {x}[{rows}, ..., {bit}] ; {x}[{rows}, ::-1] ; {x}[[0, -1, 0]]
-    np.take({x}, {columns}, -1) ; np.take({x}, {rows}, 0, mode="wrap") ; {x}.take({rows}, mode="clip")
+    np.take({x}, {columns}, -1) ; np.take({occupied}, {rows}, 0, mode="wrap") ; {x}.take({rows}, mode="clip")
     {x}[{rows}[..., None], {columns}] ; np.take_along_axis({x}, {x}.argmax({axis}, keepdims=True), {axis})
     {x}[np.arange(len({x}))[::-1]] ; np.bincount({rows}.ravel() % 5, minlength=5)
 """)
@@ -84,6 +84,26 @@ _UPDATES = [
     "for i in range({count}):\n    {t} += {y}\n    {t} *= 2",
     "for row in {x}[:3]:\n    row -= {number}",
 ]
+_LOOPS = [
+    f"for i in {head}:\n    {body}".replace(" , ", "\n    ")
+    for head in ["range({trips})", "range({trips})", "range(1, {trips} + 1)", "range(2 * {trips}, 0, -2)"]
+    for body in _split("""
+        {t} += {y} ; {t} -= {y} , {t} //= 2 ; {t} += i ; {t} = {y} + i % 3 ; {t}[{mask}] += {number}
+        {occupied}[i % len({x})] += {x}[i // 7 % len({x})] ; {x}[i:] += {number} ; {x}[..., :i] -= i
+        old = {x}.copy() , {x}[..., 1:] = old[..., :-1] , {x}[..., :1] = old[..., -1:] ; {t}[{rows}] += i
+        if i % {count} == 0: {t} += {y} ; if i > {count}: {t} -= {y} ; {x}[...] = np.roll({x}, {shift}, {axis})
+        for j in range(17): {t} += i - j ; {t} = np.where({mask}, {y}, i) ; {x}[1:] = {x}[:-1]
+    """)
+]
+_RECURRENCES = [
+    f"{{p}}, {{q}} = {{x}}, {{twin}}\nfor i in range({{trips}}):\n    {body}".replace(" , ", "\n    ")
+    for body in _split("""
+        {p} = {p} + {y} ; {q} = {p} , {p} = {p} - i ; {p}, {q} = {q}, {p} ; {p}, {q} = {q}, {p} - {q}
+        {q} = {p}[...] , {p} = {p} + 1 ; {p} = {p}.copy() , {p} += {y} ; {p} = {p}[::-1] , {q} = {q} + {p}
+        {p} = {p} + 1 , {q} = {p} ; {q}[...] = {p} + {y} , {p}, {q} = {q}, {p} ; {p} = np.roll({p}, 1) - {q}
+    """)
+]
+"""`{p}` and `{q}` become variables."""
 
 FAMILIES = [
     Family(16, rules.exact, _EXACT_UFUNCS),
@@ -120,6 +140,8 @@ FAMILIES = [
     Family(1, rules.contracted, _split("np.einsum('...i,...i', {x}, {twin}) ; np.convolve({x}.ravel(), {vector})")),
     Family(8, rules.cast, _STORES, writes=True),
     Family(10, rules.real, _UPDATES, writes=True),
+    Family(2, rules.looped, _LOOPS, writes=True),
+    Family(1.5, rules.looped, _RECURRENCES, writes=True),
     Family(1, rules.exact, _each("{t} $= {y}", "+ -"), writes=True),
     Family(1.5, rules.exact, _each("np.$.at({t}, {rows}, {number})", "add add subtract"), writes=True),
 ]

@@ -65,3 +65,27 @@ def test_taking_nothing_from_an_empty_array_compiles():
 
 def test_tiling_an_empty_read_only_array_gives_a_read_only_view():
     assert_matches("v = np.tile(a, (2, 1))", "array(0, (3, 0), 'f8', 'grid', 'broadcast')")
+
+
+def test_nansum_takes_its_memory_order_from_a_copy():
+    assert_matches("v = np.nansum(np.broadcast_to(a, (3, 4, 5)), 1, keepdims=True)", "array(0, (4, 5), 'f8')")
+
+
+def test_negative_numpy_scalar_wraps_into_an_unsigned_array():
+    assert_matches("a[...] = np.int8(-3)", "array(0, (9,), 'u2')")
+
+
+def test_clipping_to_nan_gives_nan():
+    assert_matches("v = a.clip(0, a.sum() * np.nan)", "array(0, (9,), 'f8')")
+
+
+def test_indices_that_pick_nothing_are_not_checked():
+    assert_matches("v = a[b[:0, None], b + 99]", "array(0, (3, 3), 'f8'), array(1, (4,), 'i8')")
+
+
+def test_taking_along_a_later_axis_of_an_empty_array_checks_no_index():
+    assert_matches("v = np.take(a, b + 99, -1)", "array(0, (17, 0, 1), 'f8'), array(1, (4,), 'i8')")
+
+
+def test_empty_part_has_a_say_in_the_order_of_a_join():
+    assert_matches("v = np.concatenate([a[1:], a])", "array(0, (1, 1, 8, 8), 'i1', 'grid', 'fortran')")

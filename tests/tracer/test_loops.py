@@ -353,6 +353,13 @@ def counts_beyond_64_bits(a):
         a[k + 11] = k * 2**39 * 2**39
 
 
+def swaps_two_views_of_one_array(a):
+    first, second = a, a[:]
+    for _ in range(20):
+        first, second = second, first
+    return first
+
+
 def cycles_through_a_list(a):
     parts = [a * 2, a * 3, a * 4]
     for k in range(1, 30):
@@ -367,6 +374,7 @@ def cycles_through_a_list(a):
         *(keeps_an_early_value, changes_an_array_and_drops_it, writes_through_a_hidden_name, grows, comprehends),
         *(branches_on_a_running_float, uses_an_outer_selection, rebinds_a_cell, raises_the_counter_to_a_power),
         *(changes_a_list_and_drops_it, reaches_itself_through_super, counts_beyond_64_bits, cycles_through_a_list),
+        swaps_two_views_of_one_array,
     ],
 )
 def test_trips_that_differ_are_told_apart(jit, f):

@@ -1,5 +1,6 @@
 """Whatever a function reads from outside is current on every call, and costs no trace that it need not."""
 
+import abc
 import collections
 import dataclasses
 import enum
@@ -281,3 +282,19 @@ def test_a_trace_keeps_no_argument_alive():
     finally:
         gc.enable()
     assert traced.graph.outputs
+
+
+def test_class_that_gains_a_truth_value_or_an_abstract_base_is_noticed(jit):
+    def script(decorate):
+        class Flag:
+            pass
+
+        abstract, flag = abc.ABCMeta("Abstract", (), {}), Flag()
+        f = decorate(lambda x: (x + 1 if flag else x - 1) * (2 + isinstance(flag, abstract)))
+        yield f(grid(0))
+        Flag.__len__ = lambda self: 0
+        yield f(grid(0))
+        abstract.register(Flag)
+        yield f(grid(0))
+
+    twice(jit, script)

@@ -71,13 +71,10 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, s
     return _filled(empty_like(a, dtype, order, shape=shape), fill_value)
 
 
-for _value, _plain, _like in [(0, np.zeros, np.zeros_like), (1, np.ones, np.ones_like)]:
-    IMPLEMENTATIONS[_plain] = lambda shape, dtype=None, order="C", *, _value=_value: _filled(
-        empty(shape, dtype, order), _value
-    )
-    IMPLEMENTATIONS[_like] = lambda a, dtype=None, order="K", *, shape=None, _value=_value: full_like(
-        a, _value, dtype, order, shape=shape
-    )
+implements(np.zeros)(lambda shape, dtype=None, order="C": _filled(empty(shape, dtype, order), 0))
+implements(np.ones)(lambda shape, dtype=None, order="C": _filled(empty(shape, dtype, order), 1))
+implements(np.zeros_like)(lambda a, dtype=None, order="K", *, shape=None: full_like(a, 0, dtype, order, shape=shape))
+implements(np.ones_like)(lambda a, dtype=None, order="K", *, shape=None: full_like(a, 1, dtype, order, shape=shape))
 
 
 @implements(method="astype")

@@ -7,7 +7,7 @@ import numpy as np
 
 from fuse.ir.ops import BOOL, DType
 from fuse.tracer import numbers
-from fuse.tracer.array import Array, Selection, computed, fresh, require
+from fuse.tracer.array import Array, Selection, computed, fresh
 from fuse.tracer.dispatch import call, implements
 from fuse.tracer.functions.creation import astype
 from fuse.tracer.functions.ufuncs import cast, on_selections, primitive
@@ -24,11 +24,10 @@ def where(condition: Any, x: Any, y: Any, /) -> Array:
     mask, choices = as_array(condition), [operand(x), operand(y)]
     dtype = common_dtype(choices)
     arrays = [a for a in (mask, *choices) if isinstance(a, Array)]
-    # Whether an int that does not fit wraps or raises depends on NumPy's version.
-    choices = [
-        as_array(attempt(np.where, True, c, dtype.type(0))) if type(c) is int and dtype.kind in "iu" else c
-        for c in choices
-    ]
+    for k, choice in enumerate(choices):
+        if kind_of(choice) is int and dtype.kind in "iu" and not numbers.fits(choice, dtype):
+            # Whether it wraps or raises depends on NumPy's version.
+            choices[k] = as_array(attempt(np.where, True, numbers.pin(choice), dtype.type(0)))
     shape = broadcast_shapes([a.shape for a in arrays])
     nodes = [builder().broadcast(node, shape) for node in (convert(mask, BOOL), *(convert(c, dtype) for c in choices))]
     return fresh(builder().map("where", nodes), elementwise_order(arrays, len(shape)))
@@ -81,9 +80,8 @@ def clip(a: Any, min: Any = None, max: Any = None) -> Any:
     x, least, most = (fresh(convert(value, dtype)) for value in operands)
     if dtype.char in "fd" and not (least.shape or most.shape):
         # Between scalar bounds NumPy keeps the sign of a zero.
-        require(~(call(np.isnan, least) | call(np.isnan, most)), "clips to NaN")
-        raised = where(x < least, least, x)
-        node = where(raised > most, most, raised).node
+        raised = where((x < least) | call(np.isnan, least), least, x)
+        node = where((raised > most) | call(np.isnan, most), most, raised).node
     else:
         node = call(np.minimum, call(np.maximum, x, least), most).node
     return computed(node, elementwise_order([v for v in operands if isinstance(v, Array)], len(node.shape)))

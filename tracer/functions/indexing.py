@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuse.ir.graph import Constant, Node, View
-from fuse.ir.index import Index, Shape, bounds, ceil_div, positions
+from fuse.ir.index import Expr, Index, Shape, bounds, ceil_div, positions
 from fuse.ir.ops import BOOL, INT64
 from fuse.tracer import numbers, sizes
-from fuse.tracer.array import Array, Origin, Selection, computed, fresh, require
+from fuse.tracer.array import Array, Buffer, Order, Origin, Region, Selection, computed, fresh, require
 from fuse.tracer.dispatch import call, implements
 from fuse.tracer.functions.ufuncs import cast, select
 from fuse.tracer.known import constant_value, known_number
@@ -124,8 +124,6 @@ def _basic(a: Array, items: Sequence[Any]) -> Array:
 def _in_range(index: Array, length: Index) -> Node:
     """The int64 positions that an index array means, with a check of its bounds where they are not known."""
     node = convert(index, INT64)
-    if 0 in node.shape:
-        return node
     formula, table = builder().index_of(node), node.args[0] if isinstance(node, View) else node
     span = None if formula is None else bounds(formula)
     if isinstance(table, Constant) and formula is None:
@@ -173,8 +171,12 @@ def pick(a: Array, items: Sequence[Any]) -> Picked:
     is_adjacent = advanced[-1] - advanced[0] < len(advanced)
     a, items = _without_masks(a, items)
     view = _basic(a, [item if type(item) is slice else ALL for item in items])
-    arrays = {k: _in_range(as_array(item), view.shape[k]) for k, item in enumerate(items) if type(item) is not slice}
-    common = sizes.broadcast_shapes([node.shape for node in arrays.values()])
+    given = {k: as_array(item) for k, item in enumerate(items) if type(item) is not slice}
+    common = sizes.broadcast_shapes([index.shape for index in given.values()])
+    # If the index arrays broadcast to nothing, NumPy does not check them.
+    arrays = {
+        k: convert(i, INT64) if i.shape and 0 in common else _in_range(i, view.shape[k]) for k, i in given.items()
+    }
     kept = [k for k in range(view.ndim) if k not in arrays]
     first = min(arrays) if is_adjacent else 0
     shape = (*(view.shape[k] for k in kept[:first]), *common, *(view.shape[k] for k in kept[first:]))
@@ -226,7 +228,7 @@ def getitem(a: Any, key: Any) -> Any:
     if not shape and not has_ellipsis:
         return computed(node)
     if all(not index.shape and index.dtype != BOOL for index in arrays):
-        return _at_computed_position(a, items, node)
+        return _at_computed_position(a, items)
     return fresh(node, _gathered_order(a, items, view) if len(shape) > 1 else None)
 
 
@@ -240,13 +242,42 @@ def _gathered_order(a: Array, items: Sequence[Any], view: Array) -> tuple[int, .
     return None if 0 in view.shape else order_of(attempt(operator.getitem, miniature(view), tuple(key)))
 
 
-def _at_computed_position(a: Array, items: Sequence[Any], node: Node) -> Array:
-    """NumPy gives a view here. A copy serves for as long as it is only read and the array does not change."""
-    like = _basic(a, _expanded(a, [0 if isinstance(item, Array) else item for item in items]))
-    copy = fresh(node, stride_order(like))
-    copy.strides, copy.writeable = like.strides, False
-    copy.buffer.copied_from = a.buffer.copied_from or (a.buffer, a.buffer.version)
-    return copy
+class _Excerpt(Buffer):
+    """The part of an array at positions that depend on data: each read is a gather from it, each store a scatter."""
+
+    def __init__(self, parent: Array, key: Sequence[Any], order: Order) -> None:
+        self._parent, self._key = parent, key
+        super().__init__(self.contents(), order)
+
+    @property
+    def owner(self) -> Buffer:
+        return self._parent.buffer.owner
+
+    def contents(self) -> Node:
+        picked = pick(self._parent, self._key)
+        return builder().gather(picked.view.node, picked.indices)
+
+    def load(self, region: Region) -> Node:
+        return builder().view(self.contents(), *region) if region else self.contents()
+
+    def store(self, region: Region, value: Node) -> None:
+        scatter(pick(self._parent, self._key), builder().store(self.contents(), region[1], value) if region else value)
+
+    def scatter(self, indices: Sequence[Node], value: Node, combiner: str | None) -> None:
+        self.store(None, builder().scatter(self.contents(), indices, value, combiner))
+
+
+def _at_computed_position(a: Array, items: Sequence[Any]) -> Array:
+    """NumPy scalars index as ints do, giving a view; an array without axes gives a copy of that view."""
+    items = _expanded(a, items)
+    parent = _basic(a, [ALL if isinstance(item, Array) else item for item in items])
+    key = [item if isinstance(item, Array) else ALL for item in items if not isinstance(item, int | Expr)]
+    like = _basic(parent, [ALL if item is ALL else 0 for item in key])
+    part = Array(_Excerpt(parent, key, stride_order(like)), a.dtype, like.strides)
+    part.writeable, part.origin = a.writeable, Origin(operator.getitem, parent, ((*key, ...),))
+    return (
+        part if all(item.scalar for item in items if isinstance(item, Array)) else fresh(part.node, part.buffer.order)
+    )
 
 
 def fitted(value: Any, a: Array, shape: Shape) -> Node:
@@ -275,7 +306,8 @@ def scatter(picked: Picked, value: Node, combiner: str | None = None) -> None:
     view, shape, indices = picked
     view.check_writeable()
     if view.lens:
-        refuse("scatters into a view of another dtype")
+        view.store(builder().scatter(view.node, indices, value, combiner))
+        return
     if view.region:
         same = dict(zip(positions(view.shape), indices))
         indices = [

@@ -86,10 +86,9 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array
 @implements(np.split)
 def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
     parts = array_split(ary, indices_or_sections, axis)
-    if not as_array(indices_or_sections).shape and not sizes.equal(
-        parts[0].shape[as_int(axis)], parts[-1].shape[as_int(axis)]
-    ):
-        reject("splits an array into unequal parts")
+    first, last = (part.shape[as_int(axis)] for part in (parts[0], parts[-1]))
+    if not as_array(indices_or_sections).shape and not (isinstance(ary, Array) and sizes.equal(first, last)):
+        reject("splits a list, or splits an array into unequal parts")
     return parts
 
 

@@ -16,6 +16,7 @@ from fuse.tracer.known import as_number, known_number
 from fuse.tracer.numbers import Number, compute, is_number, kind_of, varies_with_trip
 from fuse.tracer.operands import as_array, as_items, is_weak
 from fuse.tracer.recording import refuse, reject
+from fuse.tracer.sizes import same_shape
 
 FLOAT64 = np.dtype(np.float64)
 
@@ -81,9 +82,13 @@ def _power_shortcut(base: Array | Selection, exponent: Any) -> tuple[np.ufunc, t
 def _update(function: Any, target: Any, other: Any) -> Any:
     if kind_of(target) is not np.ndarray:
         return _operate(function, target, other)
-    if function is operator.matmul:
-        refuse("multiplies matrices in place")
-    return _operate(function, target, other, out=target)
+    if function is not operator.matmul:
+        return _operate(function, target, other, out=target)
+    product = call(np.matmul, target, other)
+    if as_array(other).ndim < 2 or not same_shape(product.shape, target.shape):
+        refuse("multiplies in place by a matrix that changes the shape")
+    call(np.copyto, target, product)
+    return target
 
 
 def _on_measured(ufunc: np.ufunc, operands: Any) -> Measured:

@@ -17,6 +17,7 @@ from fuse.tracer.operands import (
     as_array,
     as_axis,
     as_index,
+    as_ndarray,
     broadcast_into,
     common_dtype,
     is_weak,
@@ -27,23 +28,28 @@ from fuse.tracer.recording import attempt, builder, refuse, reject
 
 
 @implements(np.ufunc.at)
-def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
-    value = as_array(b)
-    if not isinstance(a, Array) or ufunc not in (np.add, np.subtract, np.multiply, np.maximum, np.minimum):
-        refuse(f"calls {ufunc.__name__}.at")
-    # With a wider operand each step is computed in the wider type, which only matters if it then rounds or compares.
-    loop = common_dtype([a, value])
-    wraps = a.dtype.kind in "iu" and loop.kind in "iu" and ufunc not in (np.maximum, np.minimum)
-    is_representable = a.dtype == np.float32 and type(b) in (int, float) and np.float32(b).item() == b
-    if not (loop == a.dtype or wraps or is_representable) or (ufunc is np.subtract and a.dtype == BOOL):
-        refuse(f"calls {ufunc.__name__}.at with an operand of a wider type")
+def at(ufunc: np.ufunc, a: Any, indices: Any, /, *others: Any) -> None:
+    if not isinstance(a, Array) or a.scalar:
+        refuse(f"calls {ufunc.__name__}.at on something other than an array")
     items = parse(a, indices)
-    if not any(isinstance(item, Array) for item in items):
-        refuse(f"calls {ufunc.__name__}.at without an index array")
-    picked, value = pick(a, items), cast(value, a.dtype)
+    if len(others) != 1 or not _combines(ufunc, a, others[0]) or not any(isinstance(item, Array) for item in items):
+        externs.update(f"{ufunc.__name__}.at", ufunc.at, a, indices, *others)
+        return
+    picked, value = pick(a, items), cast(as_array(others[0]), a.dtype)
     if ufunc is np.subtract:
         ufunc, value = np.add, -value
     scatter(picked, broadcast_into(value.node, picked.shape), ufunc.__name__)
+
+
+def _combines(ufunc: np.ufunc, a: Array, b: Any) -> bool:
+    """Whether a scatter in the array's own dtype gives what `ufunc.at` does."""
+    if ufunc not in (np.add, np.multiply, np.maximum, np.minimum) and (ufunc is not np.subtract or a.dtype == BOOL):
+        return False
+    # With a wider operand each step is computed in the wider type, which only matters if it then rounds or compares.
+    loop = common_dtype([a, as_array(b)])
+    wraps = a.dtype.kind in "iu" and loop.kind in "iu" and ufunc not in (np.maximum, np.minimum)
+    is_representable = a.dtype == np.float32 and type(b) in (int, float) and np.float32(b).item() == b
+    return loop == a.dtype or wraps or is_representable
 
 
 @implements(np.bincount)
@@ -68,6 +74,10 @@ def take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Arra
     if index.dtype.kind not in "iu" or mode not in ("raise", "wrap", "clip"):
         refuse("takes with unusual indices")
     index, length = cast(index, INT64), a.shape[axis]
+    if length == 0 and 0 not in index.shape:
+        refuse("takes from an empty axis")
+    if 0 in a.shape[:axis]:
+        mode = "clip"  # NumPy never gets to check an index.
     if mode != "raise" and length != 0:
         index = index % length if mode == "wrap" else call(np.clip, index, 0, length - 1)
     return computed(a[(ALL,) * axis + (index,)].node)
@@ -103,7 +113,7 @@ def sort_in_place(a: Any, *args: Any, **kwargs: Any) -> None:
 def fill(a: Any, value: Any) -> None:
     if not is_weak(value) and as_array(value).shape:
         refuse("fills an array with a sequence")
-    setitem(a, ..., value)
+    setitem(as_ndarray(a), ..., value)
 
 
 @implements(np.copyto)
@@ -117,8 +127,16 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 
 @implements(np.fill_diagonal)
-def fill_diagonal(a: Any, val: Any) -> None:
-    if not isinstance(a, Array) or a.ndim != 2:
-        refuse("fills the diagonal of something other than a matrix")
-    steps = call(np.arange, a.shape[sizes.at_least(*a.shape)])
-    a[steps, steps] = val if is_weak(val) else ravel(val)
+def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
+    if not isinstance(a, Array) or a.ndim < 2:
+        reject("fills the diagonal of something with fewer than two axes")
+    length = a.shape[sizes.at_least(*a.shape[:2])]
+    if (
+        a.ndim > 2
+        or wrap is not False
+        or not (is_weak(val) or sizes.equal(as_array(val).size, length) or not as_array(val).shape)
+    ):
+        externs.update("fill_diagonal", np.fill_diagonal, a, val, wrap)
+    else:
+        steps = call(np.arange, length)
+        a[steps, steps] = val if is_weak(val) else ravel(val)

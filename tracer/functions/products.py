@@ -72,6 +72,8 @@ def _contract(factors: Sequence[_Factor], kept: Labels, lengths: dict[Hashable, 
     node = builder().map(multiply, views) if len(views) == 2 else views[0]
     if len(labels) > len(kept):
         node = builder().reduce(add if len(views) == 2 or add != "dot" else "add", node, range(len(kept), len(labels)))
+    elif len(views) == 2 and node.dtype.kind in "fc":
+        node = builder().map("add", [node, builder().full(node.shape, 0, node.dtype)])  # As any sum, it is never -0.
     return _Factor(node, kept)
 
 
@@ -130,6 +132,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     if len(pair) != 2:
         refuse("tensordot needs the axes of two arrays")
     left, right = as_axes(one_or_many(pair[0]), a.ndim), as_axes(one_or_many(pair[1]), b.ndim)
+    if not left:
+        refuse("contracts over no axes, where the sign of a zero depends on NumPy's route to BLAS")
     if not sizes.same_shape(tuple(a.shape[k] for k in left), tuple(b.shape[k] for k in right)):
         reject(f"shapes {sizes.show(a.shape)} and {sizes.show(b.shape)} are not aligned")
     partner = dict(zip(right, left))
@@ -141,7 +145,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
 
 def _summed_over(a: Array, b: Array, axis: int) -> Any:
     if not a.shape or not b.shape:
-        reject("takes a matrix product with a scalar")
+        refuse("takes a dot product with a scalar")
     return computed(tensordot(a, b, (-1, max(axis, -b.ndim))).node)
 
 

@@ -11,8 +11,10 @@ from fuse.tracer import sizes
 from fuse.tracer.array import Array, fresh
 from fuse.tracer.dispatch import call, implements
 from fuse.tracer.functions.views import ravel, reshaped, with_axis
+from fuse.tracer.known import constant_value
 from fuse.tracer.layout import named_order
 from fuse.tracer.operands import (
+    MISSING,
     as_array,
     as_axis,
     as_index,
@@ -23,7 +25,7 @@ from fuse.tracer.operands import (
     one_or_many,
     replaced,
 )
-from fuse.tracer.recording import builder, refuse, reject
+from fuse.tracer.recording import attempt, builder, refuse, reject
 
 
 def _remapped(node: Node, axis: int, length: Index, source: Callable[[Index], Index]) -> Node:
@@ -62,7 +64,14 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
 
 @implements(np.repeat, method="repeat")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
-    (a, axis), (count,) = with_axis(a, axis), as_shape([repeats])
+    a, axis = with_axis(a, axis)
+    if isinstance(repeats, Array | list | tuple) and as_array(repeats).shape:
+        if (counts := constant_value(as_array(repeats))) is None:
+            refuse("the size of repeat's result depends on data")
+        origins = attempt(np.repeat, np.arange(sizes.pin(a.shape[axis])), counts)
+        taken: Array = call(np.take, a, origins, axis)
+        return taken
+    (count,) = as_shape([repeats])
     return fresh(_remapped(a.node, axis, a.shape[axis] * count, lambda i: i // count))
 
 
@@ -124,11 +133,11 @@ def _padded(node: Node, axis: int, widths: Any, mode: str, values: Any) -> Node:
 
 
 @implements(np.pad)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> Array:
+def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = MISSING) -> Array:
     a = as_array(array)
-    if not a.shape or (mode != "constant" and (mode not in tuple(_PAD_SOURCES) or constant_values is not None)):
+    if not a.shape or (mode != "constant" and (mode not in tuple(_PAD_SOURCES) or constant_values is not MISSING)):
         refuse("pads a scalar, or in a mode that is not traced")
-    node, values = a.node, _pairs(0 if constant_values is None else constant_values, a.ndim)
+    node, values = a.node, _pairs(0 if constant_values is MISSING else constant_values, a.ndim)
     for axis, widths in enumerate(_pairs(pad_width, a.ndim)):
         node = _padded(node, axis, widths, mode, values[axis])
     return fresh(node, named_order("A", a.ndim, a))

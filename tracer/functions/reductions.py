@@ -14,7 +14,7 @@ from fuse.tracer.array import Array, Selection, computed, fresh, require
 from fuse.tracer.dispatch import IMPLEMENTATIONS, call, implements
 from fuse.tracer.functions.ufuncs import LOGICAL, is_op, widened
 from fuse.tracer.functions.views import at_least, reshaped, with_axis
-from fuse.tracer.layout import miniature, order_of
+from fuse.tracer.layout import miniature, named_order, order_of
 from fuse.tracer.operands import (
     MISSING,
     as_array,
@@ -53,6 +53,11 @@ def unselected(a: Any, axis: Any, keepdims: Any, where: Any) -> tuple[Array, Any
     return a.values, None if axis is None else tuple(a.masked_axes), fresh(a.mask)
 
 
+def _lenient(axis: Any, a: Array) -> Any:
+    """A scalar may be folded along its first or last axis, though it has none."""
+    return None if not a.shape and type(axis) is int and axis in (0, -1) else axis
+
+
 def _combiner(ufunc: np.ufunc, dtype: DType) -> str | None:
     """The op by which the ufunc's results may be folded in any order."""
     ufunc = LOGICAL.get(ufunc, ufunc)
@@ -75,7 +80,7 @@ def reduce(
     a, axis, where = unselected(array, axis, keepdims, where)
     if isinstance(axis, list | Array) and as_array(axis).shape:
         refuse("gives a reduction its axes in something other than a tuple")
-    axes, combiner = as_axes(axis, a.ndim), _combiner(ufunc, as_dtype(dtype or a.dtype))
+    axes, combiner = as_axes(_lenient(axis, a), a.ndim), _combiner(ufunc, as_dtype(dtype or a.dtype))
     options: dict[str, Any] = {"axis": axes, "dtype": dtype and as_dtype(dtype), "keepdims": as_flag(keepdims)}
     if isinstance(array, Selection) and ufunc.identity is None and initial is MISSING:
         require(reduce(np.logical_or, where, None), "reduces an empty selection")
@@ -97,6 +102,8 @@ def reduce(
         unit = graph.full(a.shape, ops.identity(combiner, working), working)
         node = graph.map("where", [broadcast_into(where.node, a.shape), node, unit])
     node = graph.reduce(combiner, node, axes) if axes else node
+    if not axes and combiner == "add" and initial is MISSING:
+        initial = 0  # Even a sum of one term starts from zero, and so is never -0.
     if initial is not MISSING:
         start = as_array(initial, result)
         if start.shape:
@@ -135,7 +142,7 @@ implements(np.nanmin)(functools.partial(_fold, np.fmin))
 
 def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
     a = as_array(a)
-    axes = as_axes(None if axis is None else as_axis(axis, a.ndim), a.ndim)
+    axes = as_axes(None if _lenient(axis, a) is None else as_axis(axis, a.ndim), a.ndim)
     if any(a.shape[k] == 0 for k in axes):
         reject(f"takes the {name} of nothing")
     if a.dtype.kind == "c":
@@ -177,7 +184,9 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, /, *, dtype: Any = None) -> Any:
 
 def _ignoring_nan(function: Any, unit: int, a: Any, *args: Any, **kwargs: Any) -> Any:
     a = as_array(a)
-    return call(function, call(np.where, call(np.isnan, a), unit, a) if a.dtype.kind in "fc" else a, *args, **kwargs)
+    if a.dtype.kind in "fc":
+        a = fresh(call(np.where, call(np.isnan, a), unit, a).node, named_order("K", a.ndim, a))
+    return call(function, a, *args, **kwargs)
 
 
 for _name, _unit in [("sum", 0), ("prod", 1), ("cumsum", 0), ("cumprod", 1)]:

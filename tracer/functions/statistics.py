@@ -64,7 +64,7 @@ def var(
         sums = [sum_(part * part, axes, keepdims=keepdims, where=where) for part in centred]
     freedom = call(operator.sub, _count(a, axes, keepdims, where, working), ddof)
     freedom = (
-        call(np.maximum, freedom, 0) if isinstance(freedom, Array) else freedom if call(operator.gt, freedom, 0) else 0
+        call(np.maximum, freedom, 0) if isinstance(freedom, Array) else 0 if call(operator.le, freedom, 0) else freedom
     )
     return _laid_out_as(like, sum(sums[1:], sums[0]) / freedom, np.finfo(result).dtype)
 
@@ -74,18 +74,23 @@ def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims:
     return call(np.sqrt, var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
 
 
-def _numbers_in(a: Any) -> Any:
-    return ~call(np.isnan, a) if as_array(a).dtype.kind in "fc" else True
+def _with_numbers(a: Any) -> tuple[Array, Any]:
+    """The array, laid out as the copy that NumPy works on, and where it is not NaN."""
+    if as_array(a).dtype.kind not in "fc":
+        return as_array(a), True
+    copy = call(np.array, a)
+    return copy, ~call(np.isnan, copy)
 
 
 @implements(np.nanmean)
 def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Array:
-    return mean(a, axis, dtype, keepdims=keepdims, where=_numbers_in(a))
+    a, present = _with_numbers(a)
+    return mean(a, axis, dtype, keepdims=keepdims, where=present)
 
 
 @implements(np.nanvar)
 def nanvar(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Array:
-    present = _numbers_in(a)
+    a, present = _with_numbers(a)
     spread = var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=present)
     if present is True:
         return spread

@@ -140,7 +140,7 @@ def flatten(a: Any, order: Any = "C") -> Array:
 @implements(np.ravel, method="ravel")
 def ravel(a: Any, order: Any = "C") -> Array:
     a = as_ndarray(a)
-    if order == "K" and any(n != 1 and stride == 0 for n, stride in zip(a.shape, a.strides)):
+    if order == "K" and 0 not in a.shape and any(n != 1 and stride == 0 for n, stride in zip(a.shape, a.strides)):
         refuse("flattens a broadcast array in memory order")
     a = permuted(a, named_order(order, a.ndim, a))
     return reshaped(a, (a.size,)) if is_contiguous(a) else fresh(builder().reshape(a.node, (a.size,)))

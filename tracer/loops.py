@@ -60,7 +60,7 @@ def rolled_range(frame: FrameType, loop: Loop, start: Index, stop: Index, step: 
 def _measure_floats(frame: FrameType, site: Site) -> None:
     """Turn the floats that change, such as a running time, into values of the graph."""
     variables = frame.f_locals
-    for name in site.floats & variables.keys():
+    for name in site.floats.intersection(variables):
         value = proxy.target_of(variables[name])
         if kind_of(value) is float and not isinstance(value, Measured):
             variables[name] = membrane.lift(Measured(as_array(value)[()]))

@@ -89,3 +89,11 @@ def test_taking_along_a_later_axis_of_an_empty_array_checks_no_index():
 
 def test_empty_part_has_a_say_in_the_order_of_a_join():
     assert_matches("v = np.concatenate([a[1:], a])", "array(0, (1, 1, 8, 8), 'i1', 'grid', 'fortran')")
+
+
+def test_fold_of_an_empty_array_follows_its_strides():
+    assert_matches("v = a.sum(1)", "array(300, (3, 0, 2), 'i1', 'noise', 'permuted')")
+
+
+def test_copyto_wraps_a_numpy_scalar():
+    assert_matches("np.copyto(a, np.int64(300))", "array(0, (9,), 'i1')")

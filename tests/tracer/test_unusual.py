@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.differential import check, grid, raised, same
+from tests.differential import check, grid, raised
 from tests.tracer.test_functions import agree
 
 
@@ -88,7 +88,6 @@ def test_unusual_call_does_not_end_the_trace(jit, f):
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x, y, k: np.split([1, 2, 3, 4], 2),
         lambda x, y, k: np.where(x > 0, x, y, out=x),
         lambda x, y, k: np.sort(x, out=None),
         lambda x, y, k: x.copy(out=x),
@@ -125,7 +124,9 @@ def test_nan_folds_take_their_order_from_a_copy(jit):
     agree(jit(f), f, (grid(0, (4, 5)),))
 
 
-def test_where_wraps_a_changing_int_that_does_not_fit(jit):
-    f, x = jit(lambda x, n: np.where(x > 2, n, x)), grid(0, 9, "u2")
-    for n in (2, 5, -2, 7):
-        same(f(x, n), np.where(x > 2, n, x))
+@pytest.mark.parametrize("f", [lambda x, n: np.where(x > 2, n, x), lambda x, n: np.split([1, 2, n, 4], 2)])
+def test_call_that_only_some_numpy_versions_accept(lenient_jit, f):
+    def make(i):
+        return grid(0, 9, "u2"), [2, 5, -2][i]
+
+    check(lenient_jit, f, make, raises={i: error for i in range(3) if (error := raised(f, *make(i)))})

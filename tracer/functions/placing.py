@@ -123,6 +123,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     value, mask = operand(src), as_array(where)
     example = miniature(value).ravel()[:0] if isinstance(value, Array) else numbers.kind_of(value)()
     attempt(np.copyto, np.empty(0, dst.dtype), example, casting, np.empty(0, mask.dtype))
+    value = value if is_weak(value) else as_ndarray(value)
     dst.store(select(mask.node, fitted(value, dst, dst.shape), dst))
 
 

@@ -35,8 +35,8 @@ class Loop(NamedTuple):
     """The variables that a trip may read before it assigns them."""
 
 
-_HIDDEN_STATE = ("YIELD_VALUE", "LIST_APPEND", "SET_ADD", "MAP_ADD")
-"""These change what no variable shows: a comprehension's result, or whatever consumes a generator."""
+_COLLECTS = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+_ENDS_TRIP = ("JUMP_BACKWARD", "END_FOR", "POP_TOP", "POP_ITER", "NOP")
 
 _NEVER_FALLS_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 
@@ -68,8 +68,9 @@ def loop_after(frame: FrameType) -> Loop | None:
     if [step.opname for step in steps[head - 1 : head + 1]] != ["GET_ITER", "FOR_ITER"]:
         return None
     body = steps[head + 1 : bisect.bisect_left(offsets, steps[head].argval)]
-    if any(step.opname in _HIDDEN_STATE for step in body):
-        return None
+    actions = [step.opname for step in body if step.opname not in _ENDS_TRIP]
+    if "YIELD_VALUE" in actions or actions[-1] in _COLLECTS:
+        return None  # No variable shows what changes: whatever consumes a generator, or a comprehension's result.
     # A cell can be read by any function that the body calls.
     reads = {*code.co_cellvars, *code.co_freevars} - {body[0].argval if body[0].opname == "STORE_DEREF" else ""}
     reads |= set(code.co_varnames[:1] if "__class__" in code.co_freevars else ())  # As `super()` does.
@@ -79,7 +80,7 @@ def loop_after(frame: FrameType) -> Loop | None:
         step, known = steps[place := pending.pop()], assigned[place]
         names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
         for action, name in zip(re.findall("(LOAD|STORE|DELETE)_FAST", step.opname), names):
-            reads |= {name} - known if action != "STORE" and "CLEAR" not in step.opname else set()
+            reads |= {name} - known if action != "STORE" else set()
             known |= {name} if action == "STORE" else set()
         following = [] if step.opname in _NEVER_FALLS_THROUGH else [place + 1]
         following += [bisect.bisect_left(offsets, step.argval)] if step.opcode in dis.hasjrel else []

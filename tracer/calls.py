@@ -88,13 +88,14 @@ def _has_out(function: Any) -> bool:
 
 def _fused_or_extern(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if function in dispatch.IMPLEMENTATIONS:
+        recording = current()
+        earlier = recording.refusal
         try:
             return dispatch.call(function, *args, **kwargs)
         except Abandon:
-            recording = current()
             if recording.is_error or recording.is_retried or not externs.can_replace(function, args, kwargs):
                 raise
-            recording.refusal = None
+            recording.refusal = earlier
     return externs.call(function, *args, **kwargs)
 
 

@@ -5,7 +5,6 @@ variables that a trip reads must be left as it found them, but for the contents 
 abandons the trace, and the next attempt traces more of the loop's trips one by one.
 """
 
-import ctypes
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
@@ -14,14 +13,13 @@ from fuse.ir import graph as g
 from fuse.ir.builder import GraphBuilder
 from fuse.ir.call import Apply, Size, Source, Trace
 from fuse.ir.index import Counter, Index, ceil_div, counters, hint
-from fuse.tracer import membrane, proxy, sizes
-from fuse.tracer.array import Buffer, Measured
+from fuse.tracer import membrane, sizes
+from fuse.tracer.array import Buffer
 from fuse.tracer.bytecode import Loop
-from fuse.tracer.numbers import MAX_SIZE, from_size, kind_of
-from fuse.tracer.operands import as_array
+from fuse.tracer.numbers import MAX_SIZE, from_size
 from fuse.tracer.recording import current, retry
 from fuse.tracer.trips import Scope, Site
-from fuse.tracer.variables import Variables
+from fuse.tracer.variables import Tallies, Variables, measure_floats
 
 LEAST_ROLLED = 17
 """Fewer trips are traced one by one, which lets them fuse with each other."""
@@ -47,24 +45,19 @@ def rolled_range(frame: FrameType, loop: Loop, start: Index, stop: Index, step: 
 
     def run() -> Iterator[Any]:
         yield from values(0, ends)
-        _measure_floats(frame, site)
-        before = Variables(frame, loop)
+        measure_floats(frame, site)
+        tallies = Tallies(frame, loop, site)
         counter = _open(site, trips)
+        tallies.set(counter.expr)
+        before = Variables(frame, loop)
         yield from values(ends + counter.expr * period, period)
+        tallies.check(counter.expr + 1)
+        tallies.set(counter.expr)
         _close(counter, before.successors(Variables(frame, loop), site))
+        tallies.set(trips)
         yield from values(count - last, last)
 
     return run()
-
-
-def _measure_floats(frame: FrameType, site: Site) -> None:
-    """Turn the floats that change, such as a running time, into values of the graph."""
-    variables = frame.f_locals
-    for name in site.floats.intersection(variables):
-        value = proxy.target_of(variables[name])
-        if kind_of(value) is float and not isinstance(value, Measured):
-            variables[name] = membrane.lift(Measured(as_array(value)[()]))
-            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
 
 
 def _open(site: Site, trips: Index) -> Counter:

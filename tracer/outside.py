@@ -38,6 +38,7 @@ _PLAIN_DESCRIPTORS = (
 _PLAIN_LOOKUPS: list[Any] = [
     kind.__getattribute__ for kind in (object, type, tuple, types.ModuleType, types.SimpleNamespace)
 ]
+_PLAIN_STORES: list[Any] = [object.__setattr__, types.SimpleNamespace.__setattr__]
 _MAPPINGS = (dict, OrderedDict, types.MappingProxyType)
 _COLLECTIONS = (list, set, frozenset, *_MAPPINGS)
 _READING_METHODS = ("keys", "values", "items", "copy", "index", "count")
@@ -273,7 +274,7 @@ class Instance(Object):
     def assign(self, name: str, value: Any, directly: bool = False) -> None:
         member = class_member(self.kind, name)
         is_slot = isinstance(member, types.MemberDescriptorType)
-        if not directly and class_member(self.kind, "__setattr__") is not vars(object)["__setattr__"]:
+        if not directly and class_member(self.kind, "__setattr__") not in _PLAIN_STORES:
             self.operate("setattr", setattr, (name, value))
         elif is_slot or (self.kind.__dictoffset__ and not hasattr(type(member), "__set__")):
             self.fields[name] = value

@@ -33,6 +33,8 @@ class Site:
     attempt: int = 0
     floats: set[str] = field(default_factory=set)
     """Variables that hold a Python float which changes from trip to trip."""
+    steps: dict[Split | None, dict[str, int]] = field(default_factory=dict)
+    """For each split that was tried, the variables that hold an int which changes, and by how much."""
     cycle: int = 1
     """Trips after which the body's decisions recur, as those on `k % 10` do."""
 

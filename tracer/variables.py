@@ -1,15 +1,65 @@
 """Compares a frame's variables before and after a trip of a loop, to tell whether the next would do the same."""
 
-from collections.abc import Iterator
+import ctypes
+from collections.abc import Iterable, Iterator
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
+from fuse.ir.index import Index
 from fuse.tracer import membrane, outside, proxy
 from fuse.tracer.array import Array, Buffer, Measured
 from fuse.tracer.bytecode import Loop
-from fuse.tracer.numbers import Number
+from fuse.tracer.numbers import MAX_SIZE, Number, as_size, is_number, kind_of, with_source
+from fuse.tracer.operands import as_array
 from fuse.tracer.recording import current, retry
 from fuse.tracer.trips import Site
+
+_MAX_STEP = 2**20
+
+
+def _assign(frame: FrameType, name: str, value: Any) -> None:
+    frame.f_locals[name] = membrane.lift(value)
+    ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
+
+
+def _numbers(frame: FrameType, names: Iterable[str], kind: type) -> dict[str, Any]:
+    known = frame.f_locals
+    values = {name: proxy.target_of(known[name]) for name in sorted(names) if name in known}
+    return {name: value for name, value in values.items() if is_number(value) and kind_of(value) is kind}
+
+
+def measure_floats(frame: FrameType, site: Site) -> None:
+    """Turn the floats that change, such as a running time, into values of the graph."""
+    for name, value in _numbers(frame, site.floats, float).items():
+        _assign(frame, name, Measured(as_array(value)[()]))
+
+
+class Tallies:
+    """The int variables that grow by the same step on each trip, and so follow from the number of trips."""
+
+    def __init__(self, frame: FrameType, loop: Loop, site: Site) -> None:
+        self._frame, self._site = frame, site
+        self._steps = site.steps.setdefault(site.split, {})
+        ints = _numbers(frame, loop.reads, int).items()
+        self._ints = {name: value for name, value in ints if abs(with_source(value)[0]) < MAX_SIZE}
+        self._starts = {name: as_size(value) for name, value in self._ints.items() if name in self._steps}
+
+    def set(self, trips: Index) -> None:
+        for name, start in self._starts.items():
+            _assign(self._frame, name, start + self._steps[name] * trips)
+
+    def check(self, trips: Index) -> None:
+        """Give up the attempt unless each is where this many trips should leave it, and no other int has changed."""
+        after = _numbers(self._frame, self._ints, int)
+        steps = {name: with_source(after[name])[0] - with_source(self._ints[name])[0] for name in after}
+        if found := {
+            name: step for name, step in steps.items() if name not in self._steps and 0 < abs(step) < _MAX_STEP
+        }:
+            self._steps.update(found)
+            retry()
+        for name, start in self._starts.items():
+            if name not in after or as_size(after[name]) != start + self._steps[name] * trips:
+                retry(self._site)
 
 
 class Variables:

@@ -1,6 +1,7 @@
 """A loop is traced once for all its trips where that is right, and trip by trip where it is not."""
 
 import math
+import types
 
 import numpy as np
 import pytest
@@ -171,23 +172,32 @@ def counter_meets_a_changing_int_and_a_table(a, n):
         a[k] += k * n + a[(np.arange(20) * 7 % 5)[k]]
 
 
+def comprehends_on_each_trip(a, n):
+    state = types.SimpleNamespace(rows=[a[0] * 1, a[1] * 1])
+    for k in range(n):
+        state.rows = [row / 2 + k for row in state.rows]
+    return state
+
+
 def back_substitution(a, n):
     for k in reversed(range(n)):
         a[k] -= a[k + 1] / 2
 
 
 def snapshots(u, n):
-    frames = np.zeros((n // 5 + 1, *u.shape))
+    frames, saved, left = np.zeros((n // 5 + 1, *u.shape)), 0, n
     for k in range(n):
         u += 1
         if k % 5 == 0:
-            frames[k // 5] = u
-    return frames
+            frames[saved] = u * left + k // 5
+            saved += 1
+        left -= 2
+    return frames, saved, left
 
 
 ROLLED = [
     *(values_before_the_last_trip, steps_from_a_copy, loops_over_constants, extern_on_a_growing_slice),
-    *(counter_meets_a_changing_int_and_a_table, back_substitution, snapshots),
+    *(counter_meets_a_changing_int_and_a_table, back_substitution, snapshots, comprehends_on_each_trip),
     *(heat, functional_steps, staggered_wave, leapfrog, swapped_buffers, three_buffers, column_recurrence),
     *(backwards_by_twos, relaxation, triangular_sweep, gauss_seidel, forward_substitution, running_total),
     *(special_first_and_last_trips, state_in_containers, with_externs_and_checks, last_trips_values),
@@ -360,6 +370,26 @@ def swaps_two_views_of_one_array(a):
     return first
 
 
+def comprehends_with_conditions(a):
+    chosen = [a[0] if j else a[1] for j in range(2) for k in range(20) if k >= 0 for _ in range(1)]
+    return chosen, {j: a[0] * j for j in range(1) for k in range(20) if k < 99}
+
+
+def hides_a_variable_in_a_comprehension(a):
+    j = 1
+    for _ in range(20):
+        a[:2] += [2 * j for j in (1, 2)]
+        j *= 2
+    return j
+
+
+def counts_and_starts_again(a):
+    count = 0
+    for _ in range(30):
+        count = count + 1 if count < 7 else 0
+        a += count
+
+
 def cycles_through_a_list(a):
     parts = [a * 2, a * 3, a * 4]
     for k in range(1, 30):
@@ -374,7 +404,8 @@ def cycles_through_a_list(a):
         *(keeps_an_early_value, changes_an_array_and_drops_it, writes_through_a_hidden_name, grows, comprehends),
         *(branches_on_a_running_float, uses_an_outer_selection, rebinds_a_cell, raises_the_counter_to_a_power),
         *(changes_a_list_and_drops_it, reaches_itself_through_super, counts_beyond_64_bits, cycles_through_a_list),
-        swaps_two_views_of_one_array,
+        *(swaps_two_views_of_one_array, comprehends_with_conditions, hides_a_variable_in_a_comprehension),
+        counts_and_starts_again,
     ],
 )
 def test_trips_that_differ_are_told_apart(jit, f):

@@ -69,8 +69,8 @@ def call_traced(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
         return membrane.lift(result)
     if not isinstance(out, Array) or out.scalar or not isinstance(result, Array):
         refuse("passes an `out` that is not an array")
-    if function in (np.dot, np.ndarray.dot, np.linalg.multi_dot) and not is_contiguous(out):
-        reject("passes dot an `out` that is not contiguous")
+    if function in (np.dot, np.ndarray.dot, np.linalg.multi_dot) and not (out.shape and is_contiguous(out)):
+        refuse("passes dot an `out` that has no axes or is not contiguous")
     if out.dtype == result.dtype and same_shape(out.shape, result.shape):
         out.store(broadcast_into(result.node, out.shape))
     else:

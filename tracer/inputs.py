@@ -11,6 +11,7 @@ from fuse.ir.graph import Graph, Write
 from fuse.ir.index import Index, Shape, dense_strides
 from fuse.tracer.array import Array, Buffer
 from fuse.tracer.layout import order_of, stride_order
+from fuse.tracer.operands import canonical
 from fuse.tracer.recording import current, refuse, reject
 from fuse.tracer.sizes import at_least, magnitude
 
@@ -40,14 +41,15 @@ def admit_array(real: ops.Array, source: Source) -> Array:
             _size((place, "stride", axis), (source, axis), abs(step)) * (-1 if step < 0 else 1)
             for axis, step in enumerate(steps)
         )
-    recording.guards[IsArray, source] = IsArray(source, real.dtype, shape, strides)
-    buffer = Buffer(recording.input(source, real.dtype, shape, strides), order, source)
+    dtype = canonical(real.dtype)
+    recording.guards[IsArray, source] = IsArray(source, dtype, shape, strides)
+    buffer = Buffer(recording.input(source, dtype, shape, strides), order, source)
     recording.buffers.append((buffer, real))
     if not real.size and real.ndim > 1:
         # `IsArray` ignores these strides, but they have a say in the order of a join.
         recording.guard(Equals(recording.apply(getattr, source, recording.held("strides")), real.strides))
         strides = tuple(stride // real.itemsize for stride in real.strides)
-    return Array(buffer, real.dtype, strides)
+    return Array(buffer, dtype, strides)
 
 
 def _size(place: Any, key: Any, value: int) -> Index:

@@ -101,7 +101,9 @@ def compute(function: Callable[..., Any], *args: Any) -> Any:
         return attempt(function, *args)
     known = [arg.size if isinstance(arg, Number) else arg if type(arg) is int else None for arg in args]
     if any(map(varies_with_trip, args)) and all(kind_of(arg) is int for arg in args):
-        known = list(map(as_size, args))  # Python cannot replay what differs from trip to trip.
+        # Python cannot replay what differs from trip to trip. A cycle, as in `k % every`, needs a fixed length.
+        is_cycle = function is operator.mod and known[1] is None
+        known = list(map(as_size, (args[0], pin(args[1])) if is_cycle else args))
     if None not in known and (answer := _compute_size(function, known)) is not None:
         return from_size(answer)
     value, source = current().evaluate(function, *map(with_source, args))

@@ -26,7 +26,12 @@ def as_dtype(value: Any) -> DType:
     dtype: DType = attempt(np.dtype, value)
     if dtype not in ops.DTYPES or dtype.metadata:
         refuse(f"uses dtype {dtype}")
-    return dtype
+    return canonical(dtype)
+
+
+def canonical(dtype: DType) -> DType:
+    """`longlong` equals `int64`, so nodes and guards cannot tell them apart, yet their scalars' types differ."""
+    return np.dtype(dtype.str) if dtype.char in "qQ" else dtype
 
 
 def from_real(real: Any) -> Array:

@@ -97,3 +97,11 @@ def test_fold_of_an_empty_array_follows_its_strides():
 
 def test_copyto_wraps_a_numpy_scalar():
     assert_matches("np.copyto(a, np.int64(300))", "array(0, (9,), 'i1')")
+
+
+def test_comparison_in_longlong_does_not_change_the_type_of_a_sum():
+    assert_matches("c = a == b; v = b.sum()", "array(0, (7,), 'u8'), array(1, (7,), 'i2')")
+
+
+def test_norm_takes_its_memory_order_from_the_converted_operand():
+    assert_matches("v = np.linalg.norm(a, axis=0)", "array(134, (2, 2, 17, 2), '?', 'noise', 'broadcast')")

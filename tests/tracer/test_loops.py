@@ -218,6 +218,14 @@ def test_changing_trip_count_and_shape_share_one_trace(jit):
     assert f.stats().traces == 2
 
 
+def test_cycle_whose_length_changes_is_still_traced_once(jit):
+    def f(a, every):
+        for k in range(6000):
+            a += 1 if k % every else 2
+
+    check(jit, f, lambda i: (grid(i), 3 + i))
+
+
 def counts_in_python(a):
     count = 0
     for _ in range(20):

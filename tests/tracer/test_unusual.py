@@ -101,6 +101,16 @@ def test_invalid_call_raises(lenient_jit, f):
     assert raised(f, *operands(0))
 
 
+def test_dot_returns_a_scalar_for_an_out_without_axes(lenient_jit):
+    check(lenient_jit, lambda x, y, k: np.dot(x[0], x[1], out=np.zeros(())), operands)
+
+
+def test_longlong_argument_does_not_change_the_types_of_later_calls(jit):
+    f = jit(lambda k: k.max())
+    assert f(np.arange(4, dtype=np.longlong)) == 3
+    assert type(f(np.arange(4))) is np.int64
+
+
 def test_value_that_decides_a_shape_is_not_guessed(lenient_jit):
     check(lenient_jit, lambda x, y, k: (np.pad(x, k[0] + 1), np.repeat(k, k + 1)), operands)
     check(lenient_jit, lambda x, y, k: np.resize(x, k.max() + 3), operands)

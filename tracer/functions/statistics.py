@@ -121,7 +121,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = Fa
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     a, order = as_array(x), numbers.pin(ord)
-    a, axes = cast(a, inexact(a.dtype)), as_axes(axis, a.ndim)
+    a, axes = call(np.asarray, a, inexact(a.dtype)), as_axes(axis, a.ndim)
     is_vector = len(axes) == 1 and type(order) in (int, float)
     is_euclidean = order is None and (axis is None or len(axes) in (1, 2))
     if is_euclidean or (order == "fro" and len(axes) == 2) or (is_vector and order == 2):

@@ -43,7 +43,7 @@ DECLINABLE = {
     1: "sum prod max min amax amin any all argmax argmin ptp cumsum cumprod nansum nanprod nanmax nanmin nancumsum "
     "nancumprod mean var std nanmean nanvar nanstd average round around pad repeat concatenate stack vstack hstack",
     2: "dot inner tensordot cross kron take linspace",
-    3: "clip",
+    3: "clip select",
 }
 """Fused functions and methods that become externs for an unusual argument, by how many leading ones are data."""
 

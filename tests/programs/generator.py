@@ -163,8 +163,8 @@ class Draft:
 
     def _write(self, statement, rule, operands):
         for target, *sources in operands:
-            # `ufunc.at` writes even to a read-only array, which is NumPy's bug.
-            if ".at(" in statement and not target.flags.writeable:
+            # `ufunc.at` writes even to a read-only array, and `copyto` lets one be copied onto itself.
+            if (".at(" in statement or "copyto" in statement) and not target.flags.writeable:
                 return False
             if rule(target, target, *sources) != exactness.EXACT or any(_may_slip(target, s) for s in sources):
                 return False

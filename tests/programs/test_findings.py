@@ -1,8 +1,9 @@
 """The smallest program for each difference from NumPy that random programs have found."""
 
+import numpy as np
 import pytest
 
-from tests.differential import in_children
+from tests.differential import in_children, raised
 from tests.programs.comparison import compare, targets
 from tests.programs.exactness import EXACT
 from tests.programs.generator import Program
@@ -47,6 +48,7 @@ def test_fmax_and_fmin_fold_types_that_have_no_nan(fold, dtype):
     assert_matches(f"v = np.{fold}.reduce(a, -1)", f"array(0, (40, 3), {dtype!r})")
 
 
+@pytest.mark.skipif(bool(raised(np.where, True, np.uint16(0), -2)), reason="this NumPy raises instead")
 def test_where_wraps_a_python_int_that_does_not_fit():
     assert_matches("v = np.where(a > 2, a, -2)", "array(0, (9,), 'u2')")
 
@@ -105,3 +107,7 @@ def test_comparison_in_longlong_does_not_change_the_type_of_a_sum():
 
 def test_norm_takes_its_memory_order_from_the_converted_operand():
     assert_matches("v = np.linalg.norm(a, axis=0)", "array(134, (2, 2, 17, 2), '?', 'noise', 'broadcast')")
+
+
+def test_select_treats_a_python_int_that_does_not_fit_as_numpy_does():
+    assert_matches("v = np.select([a < 0, a > 1], [a, 300])", "array(0, (9,), 'i1')")

@@ -43,8 +43,9 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     if not masks or len(masks) != len(choices) - 1 or any(mask.dtype != BOOL for mask in masks):
         refuse("calls select with conditions that are not boolean, or do not match the choices")
     dtype = common_dtype(choices)
-    if dtype.kind == "u" and int in map(kind_of, choices[:-1]):
-        refuse("calls select with Python ints among unsigned choices")
+    ints = [choice for choice in choices[:-1] if kind_of(choice) is int and dtype.kind in "iu"]
+    if any(dtype.kind == "u" or not numbers.fits(choice, dtype) for choice in ints):
+        refuse("calls select with Python ints that do not fit, or among unsigned choices")
     result = fresh(convert(choices[-1], dtype))
     for mask, choice in reversed(list(zip(masks, choices))):
         result = where(mask, fresh(convert(choice, dtype)), result)

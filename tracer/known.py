@@ -73,6 +73,8 @@ def known_number(a: Array) -> Any:
     args = [Number(recording.scalars[leaf], recording.inputs[leaf.slot]) for leaf in inputs]
     if isinstance(node, Input):
         number = compute(type(np.zeros((), node.dtype).item()), *args)
+    elif inputs and recording.is_segment:
+        return None
     else:
         function = partial(_run_item, node, [leaf.slot for leaf in inputs], [symbol.name for symbol in symbols])
         number = compute(function, *args, *(from_size(symbol.expr) for symbol in symbols))

@@ -51,6 +51,9 @@ class Found(NamedTuple):
 
 
 class Recording:
+    is_segment = False
+    """Whether Python can take over where the trace stops, so that stopping is cheap."""
+
     def __init__(self, history: History, line: Line, sites: Sites, started: float) -> None:
         self.history, self.sites = history, sites
         self.scope = Scope(GraphBuilder(self.locate))

@@ -15,10 +15,10 @@ T = TypeVar("T")
 
 NUMPY_CORE = importlib.import_module("numpy._core._multiarray_umath")
 
-OBJECT_TYPE = object.__basicsize__ - WORD
-PAYLOAD = object.__basicsize__
+OBJECT_TYPE = WORD
+PAYLOAD = 2 * WORD
 """Where a float, a complex or a NumPy scalar keeps its value, and a tuple its length."""
-TUPLE_ITEMS = tuple.__basicsize__
+TUPLE_ITEMS = 3 * WORD
 EQUALITY = 2
 """`Py_EQ`."""
 
@@ -29,6 +29,7 @@ ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, _, ARRAY_DTYPE, ARRAY_FLAGS,
 OWNS_DATA, ALIGNED, WRITEABLE = 0x4, 0x100, 0x400
 
 
+@functools.cache
 def python_function(name: str, result: Any, *params: Any) -> Callable[..., Any]:
     return ctypes.PYFUNCTYPE(result, *params)((name, ctypes.pythonapi))
 
@@ -39,18 +40,24 @@ def c_address(name: str) -> int:
     return ctypes.c_size_t.from_buffer(ctypes.pythonapi[name]).value
 
 
-_incref = python_function("Py_IncRef", None, ctypes.py_object)
+IMMORTALS: list[object] = []
+"""Linking the runtime leaks a reference to this list."""
 
 
 def immortal(value: T) -> T:
     """Keep an object for good: arrays and threads can outlast the module that made it."""
-    _incref(value)
+    IMMORTALS.append(value)
     return value
 
 
 def imported(name: str, value: object) -> Import:
     """The symbol by which native code refers to a Python object."""
-    return Import(name, id(immortal(value)))
+    return Import(name, lambda: id(immortal(value)))
+
+
+def shared_word(name: str, word: ctypes.c_int64) -> Import:
+    """The symbol by which native code reads a setting."""
+    return Import(name, lambda: ctypes.addressof(immortal(word)))
 
 
 def slot(kind: type, name: str) -> int:
@@ -58,13 +65,15 @@ def slot(kind: type, name: str) -> int:
     return PAYLOAD + WORD * sorted(vars(kind)["__slots__"]).index(name)
 
 
-# Positions in the table of __multiarray_api.h.
-_numpy = python_function("PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)(
-    NUMPY_CORE._ARRAY_API, None
-)
-NEW_FROM_DESCR = Import("PyArray_NewFromDescr", _numpy[94])
-EQUIVALENT_TYPES = Import("PyArray_EquivTypes", _numpy[182])
-SET_BASE = Import("PyArray_SetBaseObject", _numpy[282])
+def _numpy_function(position: int) -> int:
+    """The address at a position in the table of __multiarray_api.h."""
+    table = python_function("PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
+    return int(table(NUMPY_CORE._ARRAY_API, None)[position])
+
+
+NEW_FROM_DESCR = Import("PyArray_NewFromDescr", lambda: _numpy_function(94))
+EQUIVALENT_TYPES = Import("PyArray_EquivTypes", lambda: _numpy_function(182))
+SET_BASE = Import("PyArray_SetBaseObject", lambda: _numpy_function(282))
 
 NDARRAY, NONE = imported("ndarray", np.ndarray), imported("none", None)
 

@@ -8,10 +8,9 @@ from typing import Any
 
 from fuse.codegen import builder
 from fuse.ir.target import Target, named_target
-from fuse.runtime import arrays, capi, disk_cache, entry, loader, memory, workers
+from fuse.runtime import arrays, capi, disk_cache, entry, loader, memory, threads, workers
 from fuse.runtime.capi import immortal
 from fuse.runtime.native import IMPORTS, Symbol
-from fuse.runtime.threads import get_num_threads
 
 _EXPORTS = (
     entry.dispatch,
@@ -27,10 +26,6 @@ _EXPORTS = (
     *memory.HANDLER_ROUTINES,
 )
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
-
-_new_builtin = capi.python_function(
-    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-)
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -51,12 +46,13 @@ def runtime_text(target: Target) -> str:
 
 @functools.cache
 def _link() -> dict[str, int]:
-    get_num_threads()
+    threads.get_num_threads()
     target = named_target("native")
     names = [symbol.name for symbol in _EXPORTS]
-    addresses = immortal(
-        loader.load(disk_cache.OWN_CODE, lambda: runtime_text(target), target, names, IMPORTS)
-    ).addresses
+    imports = {name: find() for name, find in IMPORTS.items()}
+    library = loader.load(disk_cache.OWN_CODE, lambda: runtime_text(target), target, names, imports)
+    addresses = immortal(library).addresses
+    capi.python_function("Py_IncRef", None, ctypes.py_object)(capi.IMMORTALS)
     memory.HANDLER.functions[:] = [addresses[routine.name] for routine in memory.HANDLER_ROUTINES]
     os.register_at_fork(after_in_child=lambda: ctypes.memset(addresses[workers.POOL.name], 0, workers.POOL.size))
     return addresses
@@ -75,5 +71,8 @@ def _definition(routine: Symbol) -> int:
 
 def builtin(routine: Symbol, owner: object) -> Callable[..., Any]:
     """The routine as a builtin method of `owner`."""
-    method: Callable[..., Any] = _new_builtin(_definition(routine), ctypes.py_object(owner), None)
+    new = capi.python_function(
+        "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    method: Callable[..., Any] = new(_definition(routine), ctypes.py_object(owner), None)
     return method

@@ -4,18 +4,20 @@ The GIL guards the pool, which also keeps it whole across a fork.
 """
 
 import ctypes
-import mmap
+import os
 
 from fuse.codegen.builder import I64, Value
 from fuse.ir.ops import BOOL
-from fuse.runtime.capi import immortal, imported, python_function
-from fuse.runtime.native import WORD, Code, Routine, Static, greatest, least
+from fuse.runtime.capi import immortal, python_function, shared_word
+from fuse.runtime.native import WORD, Code, Import, Routine, Static, greatest, least
 
 POOL_BYTES = 512 << 20
 POOL_BLOCKS = 64
 """The most that is kept for reuse; the blocks that have waited longest go first."""
+LEAST_POOL_BYTES = 16 << 20
 LARGEST_BLOCK = 1 << 52
 
+_MADV_HUGEPAGE = 14
 _STAGGERED_BYTES, _HUGE_BYTES = 32 << 10, 4 << 20
 _LINE, _PAGE, _HUGE_PAGE = 64, 4 << 10, 2 << 20
 
@@ -26,6 +28,15 @@ _ORIGIN, _CAPACITY = -WORD, -2 * WORD
 _COUNT, _BYTES, _MADE, _FREE = range(0, 4 * WORD, WORD)
 _ENTRY = 2 * WORD
 BLOCKS = Static("blocks", _FREE + _ENTRY * POOL_BLOCKS)
+
+
+def pool_bytes() -> int:
+    """Dask lowers malloc's threshold in its workers, which spill results to disk and expect their memory back."""
+    threshold = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    return min(max(int(threshold), LEAST_POOL_BYTES), POOL_BYTES) if threshold.isdecimal() else POOL_BYTES
+
+
+_BOUND = shared_word("pool_bound", ctypes.c_int64(pool_bytes()))
 
 
 @Routine
@@ -58,9 +69,8 @@ def fresh_block(code: Code, capacity: Value) -> Value:
     origin = code.c("malloc", capacity + alignment + offset)
     code.return_if(origin.eq(0))
     start = (origin + alignment - 1) & -alignment
-    if advice := getattr(mmap, "MADV_HUGEPAGE", None):
-        with code.when(huge):
-            code.c("madvise", start, capacity + offset, advice)
+    with code.when(huge):
+        code.c("madvise", start, capacity + offset, _MADV_HUGEPAGE)
     block = start + offset
     code.put(block, _ORIGIN, origin)
     code.put(block, _CAPACITY, capacity)
@@ -90,10 +100,10 @@ def take_block(code: Code, size: Value) -> Value:
 @Routine
 def give_block(code: Code, block: Value) -> None:
     code.return_if(block.eq(0))
-    capacity = code.get(block, _CAPACITY)
-    with code.when(capacity > POOL_BYTES):
+    capacity, bound = code.get(block, _CAPACITY), code.get(_BOUND)
+    with code.when(capacity > bound):
         code.ret(code.c("free", code.get(block, _ORIGIN)))
-    shrink_pool(code, POOL_BLOCKS - 1, POOL_BYTES - capacity)
+    shrink_pool(code, POOL_BLOCKS - 1, bound - capacity)
     count, size = code.fields(BLOCKS, 2)
     code.fill(code.word(BLOCKS) + count * _ENTRY + _FREE, block, capacity)
     code.fill(BLOCKS, count + 1, size + capacity)
@@ -141,5 +151,10 @@ HANDLER_ROUTINES = (handler_malloc, handler_calloc, handler_realloc, handler_fre
 HANDLER = immortal(_Handler(b"fuse", 1))
 """Its functions are filled in when they are linked."""
 
-_new_capsule = python_function("PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
-HANDLER_CAPSULE = imported("handler", _new_capsule(ctypes.addressof(HANDLER), immortal(b"mem_handler"), None))
+
+def _new_capsule() -> int:
+    new = python_function("PyCapsule_New", ctypes.c_size_t, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+    return int(new(ctypes.addressof(HANDLER), immortal(b"mem_handler"), None))
+
+
+HANDLER_CAPSULE = Import("handler", _new_capsule)

@@ -16,8 +16,8 @@ from fuse.ir.ops import BOOL, DType
 Word: TypeAlias = "Value | int | Symbol"
 WORD = 8
 
-IMPORTS: dict[str, int] = {}
-"""The address of each symbol that the process does not export by itself."""
+IMPORTS: dict[str, Callable[[], int]] = {}
+"""Finds each symbol that the process does not export. That waits for linking, so any Python can import fuse."""
 
 
 class Symbol:
@@ -33,9 +33,9 @@ class Symbol:
 class Import(Symbol):
     """Something that Python provides."""
 
-    def __init__(self, name: str, address: int) -> None:
+    def __init__(self, name: str, find: Callable[[], int]) -> None:
         super().__init__(f"fuse_{name}")
-        IMPORTS[self.name] = address
+        IMPORTS[self.name] = find
 
 
 class Static(Symbol):

@@ -4,18 +4,20 @@ import ctypes
 import math
 import operator
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from fuse.runtime.capi import immortal
-from fuse.runtime.native import Import
+import threadpoolctl
+
+from fuse.runtime.capi import shared_word
 
 MAX_THREADS = 256
 
-_limit = immortal(ctypes.c_int64(0))
+_limit = ctypes.c_int64(0)
 """Zero until it is first set or asked for."""
-THREAD_LIMIT = Import("thread_limit", ctypes.addressof(_limit))
+THREAD_LIMIT = shared_word("thread_limit", _limit)
 
 
 def set_num_threads(count: int) -> None:
@@ -30,7 +32,8 @@ def set_num_threads(count: int) -> None:
 def get_num_threads() -> int:
     """The most threads that a kernel may use.
 
-    By default that is `FUSE_NUM_THREADS`, else `OMP_NUM_THREADS`, else the CPUs that the process may use.
+    By default that is `FUSE_NUM_THREADS`, else `OMP_NUM_THREADS`, else 1 in a process that `multiprocessing` started,
+    else the CPUs that the process may use.
     """
     if not _limit.value:
         _limit.value = default_threads()
@@ -46,8 +49,23 @@ def default_threads() -> int:
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if setting.isdecimal() and int(setting):
         return min(int(setting), MAX_THREADS)
+    if _is_worker_process():
+        return 1
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cpus, MAX_THREADS, *cpu_quotas(Path("/")))
+
+
+def _is_worker_process() -> bool:
+    """Whether `multiprocessing` started this process, whose siblings then want the other cores."""
+    process = sys.modules.get("multiprocessing.process")
+    # A spawned process learns of its parent only after it has imported the main module.
+    return bool(process and (process.parent_process() or hasattr(process.current_process(), "_inheriting")))
+
+
+def _after_fork() -> None:
+    """Have a child that turns out to be a worker choose its own default, as a spawned one would."""
+    if util := sys.modules.get("multiprocessing.util"):
+        util.register_after_fork(default_threads, lambda default: set_num_threads(default()))
 
 
 def cpu_quotas(root: Path) -> Iterator[int]:
@@ -67,3 +85,29 @@ def cpu_quotas(root: Path) -> Iterator[int]:
                 quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
                 if quota > 0:
                     yield math.ceil(quota / period)
+
+
+class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
+    """Lets threadpoolctl see and limit the pool.
+
+    It looks only for shared libraries, and fuse has none. NumPy's core stands in, since it is always loaded and
+    has no pool of its own.
+    """
+
+    user_api = internal_api = "fuse"
+    filename_prefixes = ("_multiarray_umath",)
+
+    def get_num_threads(self) -> int:
+        return get_num_threads()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        # Other pools take any number, and one call limits them all.
+        set_num_threads(min(max(num_threads, 1), MAX_THREADS))
+
+    def get_version(self) -> None:
+        return None
+
+
+threadpoolctl.register(_Controller)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)

@@ -6,9 +6,6 @@ its own share, then from the back of the others'. The caller does likewise, so n
 turning up. A worker reads the job only after a claim, and the job lasts until all claims are reported.
 """
 
-import signal
-import time
-
 from fuse.codegen.builder import I32, I64, Value
 from fuse.runtime.memory import LARGEST_BLOCK, give_block, take_block
 from fuse.runtime.native import WORD, Code, Routine, Static, Variable, greatest, least
@@ -21,16 +18,22 @@ WAKE_NS = 50_000
 SPIN_NS = 60_000
 """How long a thread with nothing to do spins before it sleeps."""
 RELEASE_GIL_NS = 5_000
+ROUND_NS = 50_000_000
+"""The work that each thread does, in a long launch, between two looks for a signal such as Ctrl-C."""
+ROUND_TILES = 4
+"""The fewest tiles that a round gives each thread, since all wait for the last."""
 UNIT_NS = 2_000
 UNITS_PER_SHARE = 64
 STACK_BYTES = 16 << 20
 SCRATCH_SLACK = 256
 
+_CLOCK_MONOTONIC, _SIG_SETMASK = 1, 2
+
 # Words that different threads write lie 128 bytes apart, since cache lines are fetched in pairs.
 _APART = 128
 _JOB_THREADS = 7 * WORD
 _REPORTED = _APART
-_BUSY, _STARTED, _LAST_FINISH = range(2 * _APART, 2 * _APART + 3 * WORD, WORD)
+_BUSY, _STARTED, _LAST_FINISH, _CALLERS = range(2 * _APART, 2 * _APART + 4 * WORD, WORD)
 _SEATS = 3 * _APART
 
 # A thread's seat starts with its share, `first | stop << 32`.
@@ -78,7 +81,7 @@ def _set_float_mode(code: Code, mode: Value) -> None:
 @Routine
 def now(code: Code) -> Value:
     moment = code.local(2 * WORD)
-    code.c("clock_gettime", time.CLOCK_MONOTONIC, moment)
+    code.c("clock_gettime", _CLOCK_MONOTONIC, moment)
     seconds, nanoseconds = code.fields(moment, 2)
     return seconds * 10**9 + nanoseconds
 
@@ -160,7 +163,7 @@ def start_workers(code: Code, count: Value) -> None:
     code.c("pthread_attr_setstacksize", attributes, STACK_BYTES)
     # Workers inherit the mask, so that signals go to threads that Python knows.
     code.c("sigfillset", blocked)
-    code.c("pthread_sigmask", int(signal.SIG_SETMASK), blocked, previous)
+    code.c("pthread_sigmask", _SIG_SETMASK, blocked, previous)
     with code.repeat() as leave_if:
         thread = code.get(POOL, _STARTED) + 1
         leave_if(thread > count)
@@ -169,14 +172,16 @@ def start_workers(code: Code, count: Value) -> None:
         code.c("pthread_cond_init", seat + _CONDITION, 0)
         leave_if(code.status("pthread_create", handle, attributes, worker, thread).ne(0))
         code.put(POOL, _STARTED, thread)
-    code.c("pthread_sigmask", int(signal.SIG_SETMASK), previous, 0)
+    code.c("pthread_sigmask", _SIG_SETMASK, previous, 0)
     code.c("pthread_attr_destroy", attributes)
 
 
 @Routine
 def recruit(code: Code, tiles: Value, work: Value) -> Value:
     """How many threads a launch gets. The GIL keeps other callers out until the pool is marked busy."""
-    wanted = least(least(code.get(THREAD_LIMIT), tiles), work.quotient(PARALLEL_NS // 2))
+    # Callers that are in kernels of their own, as Dask's threads are, already occupy a core each.
+    free = code.get(THREAD_LIMIT) - code.get(POOL, _CALLERS)
+    wanted = least(least(free, tiles), work.quotient(PARALLEL_NS // 2))
     code.return_if((wanted < 2) | code.acquire(POOL, _BUSY).ne(0), 1)
     started = code.get(POOL, _STARTED)
     with code.when((work < WAKE_NS) & (started.eq(0) | code.acquire(_seat(code, 1), _ASLEEP).ne(0))):
@@ -210,10 +215,33 @@ def run_job(code: Code, task: Value, params: Value, scratch: Value, spacing: Val
 
 
 @Routine
+def shifted_kernel(code: Code, shifted: Value, first: Value, stop: Value, scratch: Value) -> None:
+    kernel, params, shift = code.fields(shifted, 3)
+    code.c(kernel, params, first + shift, stop + shift, scratch)
+
+
+@Routine
+def launch_in_rounds(code: Code, task: Value, params: Value) -> int:
+    """Launch some of the tiles at a time. In between the pool is idle, so a signal's handler may do anything."""
+    kernel, tiles, scratch_bytes, work = code.fields(task, 4)
+    threads = code.get(THREAD_LIMIT)
+    step = greatest(tiles.quotient(work.quotient(threads * ROUND_NS) + 1) + 1, threads * ROUND_TILES)
+    part, shifted = code.local(4 * WORD), code.local(3 * WORD)
+    with code.each((tiles + step - 1).quotient(step)) as number:
+        code.fill(shifted, kernel, params, number * step)
+        code.fill(part, shifted_kernel, least(step, tiles - number * step), scratch_bytes, ROUND_NS)
+        code.return_if(launch(code, part, shifted).eq(0))
+        code.return_if(code.status("PyErr_CheckSignals").ne(0))
+    return 1
+
+
+@Routine
 def launch(code: Code, task: Value, params: Value) -> int:
-    """Run the task `kernel, tiles, scratch bytes, work`. Returns 1, or 0 with a MemoryError set."""
+    """Run the task `kernel, tiles, scratch bytes, work`. Returns 1, or 0 with an exception set."""
     kernel, tiles, scratch_bytes, work = code.fields(task, 4)
     code.return_if(tiles <= 0, 1)
+    with code.when(work > ROUND_NS, rare=True):
+        code.ret(launch_in_rounds(code, task, params))
     shareable = work >= PARALLEL_NS
     (threads,) = code.replace_when(shareable, [code.word(1)], lambda: [recruit(code, tiles, work)], rare=False)
     parallel = threads > 1
@@ -230,6 +258,7 @@ def launch(code: Code, task: Value, params: Value) -> int:
         code.release(POOL, _BUSY, 1)
     interpreter = Variable(code, 0)
     with code.when(work >= RELEASE_GIL_NS):
+        code.put(POOL, _CALLERS, code.get(POOL, _CALLERS) + 1)
         interpreter.set(code.c("PyEval_SaveThread"))
     with code.when(parallel):
         run_job(code, task, params, scratch.get(), spacing, threads)
@@ -239,5 +268,6 @@ def launch(code: Code, task: Value, params: Value) -> int:
         code.release(POOL, _LAST_FINISH, now(code))
     with code.when(interpreter.get().ne(0)):
         code.c("PyEval_RestoreThread", interpreter.get())
+        code.put(POOL, _CALLERS, code.get(POOL, _CALLERS) - 1)
     give_block(code, scratch.get())
     return 1

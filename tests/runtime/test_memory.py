@@ -9,7 +9,7 @@ import pytest
 from fuse.ir.call import Binds
 from fuse.runtime import library
 from fuse.runtime.arrays import POOLED_BYTES
-from fuse.runtime.memory import BLOCKS, POOL_BLOCKS, POOL_BYTES
+from fuse.runtime.memory import BLOCKS, LEAST_POOL_BYTES, POOL_BLOCKS, POOL_BYTES
 from tests.runtime.handmade import N, Recorder, X, buffer, in_new_process, variant
 
 
@@ -75,6 +75,16 @@ def test_the_pool_holds_three_large_outputs_and_is_bounded(allocate):
     assert pooled() == before
     addresses(2 * POOL_BLOCKS, 2048)
     assert pooled() == (POOL_BLOCKS, POOL_BLOCKS * 2048)
+
+
+def test_the_pool_is_small_where_malloc_is_told_to_give_memory_back():
+    source = """
+from tests.runtime.test_memory import pooled
+function, x = Recorder(scale_variant()), np.ones(1 << 17)
+[function(x, 1.0) for _ in range(40)]
+print(pooled()[1])
+"""
+    assert int(in_new_process(source, MALLOC_TRIM_THRESHOLD_="65536")) == LEAST_POOL_BYTES
 
 
 def test_large_outputs_start_at_different_offsets_in_their_pages(allocate):

@@ -2,6 +2,7 @@ import os
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from fuse.runtime.threads import MAX_THREADS, cpu_quotas, default_threads, get_num_threads
 
@@ -34,6 +35,15 @@ def test_the_count_can_be_set(threads):
 def test_a_bad_count_is_refused(threads, count, error):
     with pytest.raises(error, match="number of threads"):
         threads(count)
+
+
+def test_threadpoolctl_sees_and_limits_the_pool(threads):
+    threads(5)
+    assert [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "fuse"] == [5]
+    for limits, api, expected in [(1, None, 1), (3, "fuse", 3), (1, "blas", 5), (9999, "fuse", MAX_THREADS)]:
+        with threadpool_limits(limits, api):
+            assert get_num_threads() == expected
+        assert get_num_threads() == 5
 
 
 def test_the_default_comes_from_the_most_specific_setting(environment):

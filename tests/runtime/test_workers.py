@@ -1,6 +1,7 @@
 import ctypes
 import os
 import platform
+import signal
 import threading
 import time
 import warnings
@@ -16,7 +17,7 @@ from fuse.ir.call import IsArray
 from fuse.ir.program import Launch
 from fuse.ir.target import AARCH64
 from fuse.runtime.library import runtime_text
-from fuse.runtime.workers import PARALLEL_NS, SCRATCH_SLACK, WAKE_NS
+from fuse.runtime.workers import PARALLEL_NS, ROUND_NS, ROUND_TILES, SCRATCH_SLACK, WAKE_NS
 from tests.runtime.handmade import N, Recorder, X, buffer, in_new_process, kernel, scale_variant, variant
 
 LONG = 10**7
@@ -62,7 +63,7 @@ def meet(count):
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 8])
-@pytest.mark.parametrize("work", [0, PARALLEL_NS, WAKE_NS, LONG])
+@pytest.mark.parametrize("work", [0, PARALLEL_NS, WAKE_NS, LONG, 20 * ROUND_NS])
 def test_every_tile_runs_once(threads, count, work):
     threads(count)
     function = on_table(record, work)
@@ -107,6 +108,38 @@ def test_a_long_kernel_releases_the_gil_and_a_busy_pool_means_running_serially(t
         assert set(other(table(10_000))[:, 1]) == {threading.get_ident()}
         assert not running.done()
         rows[2, 0] = 1
+
+
+def test_a_caller_in_a_serial_kernel_counts_against_the_limit(threads):
+    threads(2)
+    blocked, other, rows = on_table(meet(2), LONG), on_table(record, LONG), table(2)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(blocked, rows[:1])
+        while not rows[0, 0]:
+            time.sleep(0.001)
+        used = {thread for _ in range(20) for thread in np.unique(other(table(100_000))[:, 1])}
+        rows[1, 0] = 1
+    assert used == {threading.get_ident()}
+    assert len(set(blocked(table(2))[:, 1])) == 2
+
+
+def test_a_signal_ends_a_long_launch_after_the_round(threads):
+    def interrupt(function, rows, tile, scratch):
+        record(function, rows, tile, scratch)
+        function.call("raise", None, [function.constant(signal.SIGUSR1, I64)])
+
+    def stop(number, frame):
+        raise TimeoutError
+
+    threads(1)
+    function, rows = on_table(interrupt, 10**6 * ROUND_NS), table(1000)
+    before = signal.signal(signal.SIGUSR1, stop)
+    try:
+        with pytest.raises(TimeoutError):
+            function(rows)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert rows[:, 0].nonzero()[0].tolist() == list(range(ROUND_TILES))
 
 
 def test_callers_share_the_pool(threads):

@@ -1,5 +1,6 @@
 """The table of scalar operations: one row gives every pass an operation's meaning, cost and identity."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -60,6 +61,15 @@ _UFUNCS_BY_COST = {
     60: "power arcsinh arccosh cbrt logaddexp logaddexp2 fmod gcd",
 }
 
+SPECIAL_COSTS = {"erf": 30, "erfc": 48, "ndtr": 48, "expit": 26, "logit": 36}
+"""The ops that are ufuncs of `scipy.special`, for real floats."""
+
+
+def _from_scipy(name: str) -> Callable[[Array], Any]:
+    """A graph has such an op only if the user's program has imported SciPy."""
+    return lambda x: getattr(importlib.import_module("scipy.special"), name)(x)
+
+
 OPS = {
     op.name: op
     for op in [
@@ -68,6 +78,7 @@ OPS = {
             for cost, names in _UFUNCS_BY_COST.items()
             for name in names.split()
         ),
+        *(Op(name, _from_scipy(name), cost) for name, cost in SPECIAL_COSTS.items()),
         Op("where", np.where, 1),
         Op("real", np.real, 0),
         Op("imag", np.imag, 0),

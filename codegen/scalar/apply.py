@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fuse.codegen.builder import Value
-from fuse.codegen.scalar import complex_arithmetic, exponential, logarithm, power, trigonometry
+from fuse.codegen.scalar import complex_arithmetic, exponential, logarithm, power, special, trigonometry
 from fuse.codegen.scalar.arithmetic import ARITHMETIC_OPS, nextafter, spacing, widen
 from fuse.codegen.scalar.casts import cast
 from fuse.codegen.scalar.complex_functions import COMPLEX_FUNCTIONS
@@ -42,6 +42,11 @@ _FLOAT_OPS: dict[str, Callable[..., Value]] = {
     "power": power.power,
     "cbrt": power.cbrt,
     "hypot": power.hypot,
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "ndtr": special.ndtr,
+    "expit": special.expit,
+    "logit": special.logit,
 }
 
 _OPS_BY_KIND = {"b": BOOLEAN_OPS, "i": INTEGER_OPS, "u": INTEGER_OPS, "f": _FLOAT_OPS}

@@ -54,7 +54,7 @@ def exp_of_pair(x: Pair) -> Value:
     return scale(*exp_parts(*_saturate(x)))
 
 
-def _unrounded_parts(x: Value, low: Value | None = None) -> tuple[Value, Value, Value]:
+def unrounded_parts(x: Value, low: Value | None = None) -> tuple[Value, Value, Value]:
     """A whole `n`, an exact `r` and a smaller `t` with `exp(x + low) = (1 + r + t) * 2**n`."""
     n, exact, c = _reduce(x)
     excess = n * c if low is None else fma(n, c, low)
@@ -63,7 +63,7 @@ def _unrounded_parts(x: Value, low: Value | None = None) -> tuple[Value, Value, 
 
 
 def exp_as_pair(x: Pair) -> Pair:
-    n, r, t = _unrounded_parts(*_saturate(x))
+    n, r, t = unrounded_parts(*_saturate(x))
     m = Pair(r, t) + 1
     return Pair(scale(m.high, n), scale(m.low, n))
 
@@ -75,15 +75,15 @@ def exp2(x: Value) -> Value:
     return scale(fma(polynomial(r, EXP2), r, 1), n)
 
 
-def _negligible_exponent(x: Value) -> int:
+def negligible_exponent(x: Value) -> int:
     """An `n` for which `1 + 2**-n` and `1 - 2**-n` round to 1."""
     return limits(x).nmant + 4
 
 
 def expm1(x: Value) -> Value:
-    n, r, t = _unrounded_parts(at_most(at_least(x, -_LN2 * _negligible_exponent(x)), saturation(x)))
+    n, r, t = unrounded_parts(at_most(at_least(x, -_LN2 * negligible_exponent(x)), saturation(x)))
     # The terms that cancel are exact, and meet first.
-    one = power_of_two(-at_most(n, _negligible_exponent(x)))
+    one = power_of_two(-at_most(n, negligible_exponent(x)))
     return copysign(scale(1 - one + r + t, n), x)
 
 
@@ -94,7 +94,7 @@ def sinh_and_cosh_parts(x: Value) -> tuple[Value, Value, Value]:
     square, coefficients = r * r, EXPM1[x.dtype.itemsize]
     even = square * horner(square, coefficients[::2])
     odd = fma(square * r, horner(square, coefficients[1::2]), n * excess)
-    small = power_of_two(at_most(n, _negligible_exponent(x)) * -2)
+    small = power_of_two(at_most(n, negligible_exponent(x)) * -2)
     # Each is a cosh r + b sinh r, with a and b one way round or the other.
     a, b = 1 - small, 1 + small
     s, c = fma(b, exact, a) + fma(a, even, b * odd), fma(a, exact, 1) + fma(b, even, fma(a, odd, small))
@@ -114,7 +114,7 @@ def cosh(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     """`t + (1 - t²) r / (r coth r + t r)`, where `|x| = n ln 2 / 2 + r` and `t = (2**n - 1) / (2**n + 1)`."""
     step = _LN2 / 2
-    size = at_most(absolute(x), step * _negligible_exponent(x))
+    size = at_most(absolute(x), step * negligible_exponent(x))
     # Rounding n down makes both terms positive, so nothing cancels.
     shifted = fma(size - 0.499 * step, 1 / step, rounder(x))
     n = shifted - rounder(x)

@@ -22,6 +22,10 @@ class Fit(NamedTuple):
     interval: tuple[float, float]
     terms: tuple[int, int]
     """For float32 and float64."""
+    float32_end: float | None = None
+    """Where the interval ends for float32, if that is sooner."""
+    unit: Callable[[Any], Any] | None = None
+    """What the error is relative to, if not the function."""
 
 
 def _odd(name: str, function: Callable[[Any], Any], end: float, terms: tuple[int, int]) -> Fit:
@@ -30,6 +34,17 @@ def _odd(name: str, function: Callable[[Any], Any], end: float, terms: tuple[int
 
 def _even(name: str, function: Callable[[Any], Any], end: float, terms: tuple[int, int]) -> Fit:
     return Fit(f"{name}(x) = 1 + x² P(x²)", function, lambda x: 1, lambda x: x**2, 2, (0, end), terms)
+
+
+def _tail(name: str, rate: float, c: float, k: float, ends: tuple[float, float], terms: tuple[int, int]) -> Fit:
+    """The slowly varying factor of `erfc(sqrt(rate) a)`. The `ends` are those of x, for float32 and float64."""
+
+    def factor(x: Any) -> Any:
+        a = k * (0.5 + x) / (0.5 - x)
+        return mp.erfc(mp.sqrt(rate) * a) * mp.exp(rate * a * a) * (a + c) / c
+
+    formula = f"{name} (1 + a/{c}) = 1 + (x + 1/2) P(x), where x + 1/2 = a/(a + {k}),"
+    return Fit(formula, factor, lambda x: 1, lambda x: x + 0.5, 1, (-0.5, ends[1]), terms, ends[0])
 
 
 FITS = {
@@ -48,6 +63,21 @@ FITS = {
     "COT": _even("x cot", lambda x: x * mp.cot(x), 0.8, (4, 9)),
     "ASIN": _odd("asin", mp.asin, 0.5, (5, 12)),
     "ATAN": _odd("atan", mp.atan, 0.55, (6, 13)),
+    "ERF": Fit("erf(x) = x + x P(x²)", mp.erf, lambda x: x, lambda x: x, 2, (0, 1), (7, 12)),
+    "LOG_ERFC": Fit(
+        "log2(erfc(1 + x)) = P(x)",
+        lambda x: mp.log(mp.erfc(1 + x), 2),
+        lambda x: 0,
+        lambda x: 1,
+        1,
+        (0, 5),
+        (7, 17),
+        float32_end=3,
+        # An error counts in erf in proportion to erfc. The lesser power keeps the far end from drifting.
+        unit=lambda x: mp.erfc(1 + x) ** -0.9,
+    ),
+    "ERFC_TAIL": _tail("erfc(a) exp(a²)", 1, 9 / 16, 3, (0.283, 0.411), (9, 22)),
+    "NORMAL_TAIL": _tail("2 ndtr(-a) exp(a²/2)", 0.5, 51 / 64, 4, (0.292, 0.415), (9, 22)),
 }
 
 
@@ -65,9 +95,11 @@ def _minimax(basis: Array, goal: Array) -> Array:
 def solve(fit: Fit, terms: int, round_to: Callable[[float], Any]) -> tuple[list[Any], float]:
     """The coefficients and their error. Each is rounded in turn, and the later ones make up for it."""
     low, high = fit.interval
+    high = fit.float32_end if fit.float32_end and round_to is np.float32 else high
     points = [low + (high - low) * mp.sin(mp.pi * (k + 0.5) / 800) ** 2 for k in range(400)]
-    goal = np.array([1 - fit.head(x) / fit.function(x) for x in points])
-    basis = np.array([[fit.factor(x) / fit.function(x) * x ** (fit.power * k) for k in range(terms)] for x in points])
+    units = np.array([(fit.unit or fit.function)(x) for x in points])
+    goal = np.array([fit.function(x) - fit.head(x) for x in points]) / units
+    basis = np.array([[fit.factor(x) * x ** (fit.power * k) for k in range(terms)] for x in points]) / units[:, None]
     found = np.array([mp.zero] * terms)
     for k in range(terms):
         for _ in range(2):  # The second pass removes the error of solving in float64.

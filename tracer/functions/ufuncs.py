@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from fuse.ir.builder import uniform_value
 from fuse.ir.graph import Iota, Node
 from fuse.ir.index import Shape
-from fuse.ir.ops import BOOL, INT64, OPS, DType
+from fuse.ir.ops import BOOL, INT64, OPS, SPECIAL_COSTS, DType
 from fuse.tracer import externs, numbers
 from fuse.tracer.array import Array, Selection, computed, fresh, require
 from fuse.tracer.dispatch import call, implements
@@ -39,6 +40,12 @@ FLOAT32 = np.dtype(np.float32)
 
 def is_op(ufunc: np.ufunc) -> bool:
     return ufunc.__name__ in OPS and OPS[ufunc.__name__].reference is ufunc
+
+
+def _is_special(ufunc: np.ufunc) -> bool:
+    """Whether this is one of SciPy's ufuncs that is an op. If SciPy was never imported, it cannot be."""
+    name = ufunc.__name__
+    return name in SPECIAL_COSTS and getattr(sys.modules.get("scipy.special._ufuncs"), name, None) is ufunc
 
 
 def primitive(op: str, *args: Array, dtype: DType | None = None) -> Array:
@@ -158,7 +165,7 @@ def _loop(ufunc: np.ufunc, operands: list[Any], types: Sequence[DType], shape: S
         return [_power(*nodes)]
     if ufunc in COMPARISONS and types[0] != types[1]:
         return [_compare_mixed(ufunc, *nodes)]
-    if is_op(ufunc):
+    if is_op(ufunc) or (_is_special(ufunc) and types[0].kind == "f"):
         shifted = _shifted_range(ufunc, nodes) if types[-1] == INT64 else None
         return [shifted or builder().map(ufunc.__name__, nodes, types[-1])]
     arrays = map(fresh, nodes)

@@ -14,7 +14,7 @@ from fuse.codegen.builder import I32, I64, PTR, U8, Module, Value
 from fuse.codegen.machine import compile_object, target_machine
 from fuse.codegen.scalar.apply import apply
 from fuse.codegen.scalar.number import Complex, Number
-from fuse.ir.ops import BOOL, DTYPES, OPS, Array, DType
+from fuse.ir.ops import BOOL, DTYPES, OPS, SPECIAL_COSTS, Array, DType
 from fuse.ir.target import Target, named_target
 
 TARGETS = ["native", "x86-64-v3", "x86-64"]
@@ -99,6 +99,8 @@ def loops(op: str, dtype: DType) -> list[tuple[list[DType], DType]]:
         signatures = {tuple(map(np.dtype, types.replace("->", ""))) for types in ufunc.types}
         usable = [types for types in signatures if types[0] == dtype and set(types) <= set(DTYPES)]
         return [([*args], result) for *args, result in usable if op == "ldexp" or len(set(args)) == 1]
+    if op in SPECIAL_COSTS:
+        return [([dtype], dtype)] * (dtype.char in "fd")
     part = np.zeros(0, dtype).real.dtype
     return {
         "where": [([BOOL, dtype, dtype], dtype)],

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import pytest
 
-from fuse.ir.ops import BOOL, DTYPES, OPS, Array, DType, evaluate
+from fuse.ir.ops import BOOL, DTYPES, OPS, SPECIAL_COSTS, Array, DType, evaluate
 from tests.codegen.scalar.accuracy import FUNCTIONS
 from tests.codegen.scalar.harness import TARGETS, loops, run, run_all, runnable_target
 from tests.codegen.scalar.samples import edges, operands
 
 REAL = [dtype for dtype in DTYPES if dtype.kind != "c"]
 EXTREMA = ["maximum", "minimum", "fmax", "fmin"]
-INEXACT = {*FUNCTIONS, "multiply_add"}
+INEXACT = {*FUNCTIONS, *SPECIAL_COSTS, "multiply_add"}
 INEXACT_FOR_COMPLEX = {*INEXACT, "multiply", "divide", "sqrt", "absolute", "sign"}
 
 pytestmark = pytest.mark.parametrize("name", TARGETS)

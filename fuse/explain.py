@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from fuse.codegen.builder import Module
 from fuse.codegen.lower import lower
@@ -13,7 +13,7 @@ from fuse.codegen.machine import compile_assembly
 from fuse.codegen.program import launch
 from fuse.codegen.work import work_of
 from fuse.ir import call
-from fuse.ir.graph import Line
+from fuse.ir.call import Fallback
 from fuse.ir.index import Shape, hint
 from fuse.ir.ops import DType
 from fuse.ir.plan import Kernel, Refused
@@ -25,6 +25,9 @@ from fuse.naming import Names, why_traced
 from fuse.pipeline import plan_graph
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Note
+
+if TYPE_CHECKING:
+    from fuse.live.session import Session
 
 
 class ArrayInfo(NamedTuple):
@@ -40,16 +43,6 @@ class ArrayInfo(NamedTuple):
 
     def __repr__(self) -> str:
         return f"{self.name}: {format_type(self.dtype, self.shape)}"
-
-
-class Fallback(NamedTuple):
-    """Something that NumPy runs: one function, or the whole call."""
-
-    line: Line
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{self.line}: {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -110,7 +103,7 @@ class KernelInfo:
 @dataclass(frozen=True, repr=False)
 class Explanation:
     name: str
-    mode: Literal["replay", "numpy"]
+    mode: Literal["replay", "live", "numpy"]
     fallbacks: list[Fallback]
     kernels: list[KernelInfo] = field(default_factory=list)
     temporaries: list[ArrayInfo] = field(default_factory=list)
@@ -123,8 +116,8 @@ class Explanation:
 
     @property
     def reason(self) -> str | None:
-        """Why the call runs in NumPy, if it does."""
-        return str(self.fallbacks[0]) if self.mode == "numpy" else None
+        """Why the call is not replayed as a whole, if it is not."""
+        return None if self.mode == "replay" else str(self.fallbacks[0])
 
     def _lines(self) -> Iterator[str]:
         if self.mode == "numpy":
@@ -132,7 +125,7 @@ class Explanation:
             return
         count, size = len(self.kernels), sum(array.nbytes for array in self.temporaries)
         temporaries = f"{size:,} bytes of temporaries" if self.temporaries else "no temporaries"
-        yield f"{self.name}: replay mode, {count} kernel{'s' * (count != 1)}, {temporaries}"
+        yield f"{self.name}: {self.mode} mode, {count} kernel{'s' * (count != 1)}, {temporaries}"
         for number, kernel in enumerate(self.kernels, 1):
             yield f"kernel {number}\n{kernel}"
         yield from map(str, [*self.fallbacks, *self.refusals])
@@ -141,17 +134,37 @@ class Explanation:
         return "\n".join([*self._lines(), *(f"traced again because {reason}" for reason in self.retraces)])
 
 
-def explanation(name: str, function: Callable[..., Any], note: Note, earlier: Sequence[Note]) -> Explanation:
-    """`earlier` are the function's latest traces, oldest first."""
-    trace, target = note.traced, note.target
+def explanation(
+    name: str, function: Callable[..., Any], note: Note, earlier: Sequence[Note], session: "Session | None"
+) -> Explanation:
+    """`earlier` are the function's latest traces, oldest first; `session` is what live mode knows of such calls."""
     retraces = [why_traced(*pair) for pair in pairwise(Names(function, one) for one in earlier)]
-    if isinstance(trace, call.Refusal):
-        return Explanation(name, "numpy", [Fallback(trace.line, trace.reason)], retraces=retraces)
-    assert target
-    return replace(_compiled(name, Names(function, note), trace, target), retraces=retraces)
+    if isinstance(refusal := note.traced, call.Trace):
+        return replace(_compiled(name, function, note), retraces=retraces)
+    cause = Fallback(refusal.line, refusal.reason)
+    if not refusal.is_local or not session:
+        is_live = refusal.is_local and not refusal.is_error
+        return Explanation(name, "live" if is_live else "numpy", [cause], retraces=retraces)
+    parts = [_compiled(name, function, one) for one in session.notes()]
+    breaks = session.fallbacks()
+    fallbacks = [cause] * all(one.line != cause.line for one in breaks) + breaks
+    return Explanation(
+        name,
+        "live" if parts else "numpy",
+        list(dict.fromkeys([*fallbacks, *(one for part in parts for one in part.fallbacks)])),
+        [kernel for part in parts for kernel in part.kernels],
+        [array for part in parts for array in part.temporaries],
+        [refused for part in parts for refused in part.refusals],
+        lambda: "\n\n".join(part.format_graph() for part in parts),
+        lambda: "\n\n".join(part.format_plan() for part in parts),
+        retraces,
+    )
 
 
-def _compiled(name: str, names: Names, trace: call.Trace, target: Target) -> Explanation:
+def _compiled(name: str, function: Callable[..., Any], note: Note) -> Explanation:
+    names, trace, target = Names(function, note), note.traced, note.target
+    assert isinstance(trace, call.Trace) and target
+
     def describe(buffer: Buffer) -> ArrayInfo:
         label = names.of(trace.inputs[buffer.slot]) if buffer.home == "input" else buffer.name
         return ArrayInfo(label, buffer.dtype, buffer.shape)

@@ -6,17 +6,17 @@ import functools
 import os
 import sys
 import types
-import warnings
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
-from fuse.errors import CompilerWarning, FallbackError
+from fuse.compiler import Compiler, describe_failure
+from fuse.errors import FallbackError
 from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
 from fuse.ir.program import Call, Check
-from fuse.ir.target import current_target
-from fuse.programs import program_for, within_plan
+from fuse.profit import for_sizes_like_these, saving
 from fuse.runtime.dispatcher import MAX_VARIANTS, MISSED, Dispatcher
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Note, Variant
@@ -25,6 +25,7 @@ from fuse.tracer.history import History
 
 if TYPE_CHECKING:
     from fuse.explain import Explanation
+    from fuse.live.session import Session
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -32,6 +33,11 @@ R = TypeVar("R")
 
 FREE_TRACES, CALLS_PER_TRACE = 64, 1000
 """Once it has been traced this often, a function earns one more trace for so many calls."""
+CALLS_PER_FAILURE = 20
+"""A function that recovers from a failed run more often than once in so many calls goes to live mode."""
+MAX_LIVE_GUARDS = 12
+TOLERATED_LOSS = 700
+"""Nanoseconds a call."""
 
 
 class Stats(NamedTuple):
@@ -59,8 +65,9 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         # Another kind of callable has attributes of its own, which would go stale or hide ours.
         functools.update_wrapper(self, function, updated=["__dict__"] * isinstance(function, types.FunctionType))
         self._strict, self._history = strict, History()
-        self._traces = self._compilations = self._cache_hits = 0
-        self._has_warned = False
+        self._compiler = Compiler(self.__name__, self._line, strict)
+        self._sessions: dict[tuple[type, ...] | None, Session] = {}
+        self._traces = self._failures = 0
         self._last_note: Note | None = None
         self._notes: deque[Note] = deque(maxlen=MAX_VARIANTS)
         self._is_disabled = os.environ.get("FUSE_DISABLE", "") not in ("", "0")
@@ -68,7 +75,9 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             self.__call__ = function  # type: ignore[method-assign]
 
     def stats(self) -> Stats:
-        return Stats(self.counted_calls, self.kernel_calls, self._traces, self._compilations, self._cache_hits)
+        kernel_calls = self.kernel_calls + sum(session.kernel_calls for session in list(self._sessions.values()))
+        compiler = self._compiler
+        return Stats(self.counted_calls, kernel_calls, compiler.traces, compiler.compilations, compiler.cache_hits)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """What a call with these arguments would do, without doing it; with none, what the last call did."""
@@ -80,12 +89,10 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
                 note = Note(Refusal((), "FUSE_DISABLE is set", self._line))
             elif note is None:
                 traced = self._trace(args, kwargs, self._history.copy())
-                note = Note(traced, current_target(), len(args), tuple(kwargs))
-            return explanation(self.__name__, self.__wrapped__, note, list(self._notes))
+                note = self._compiler.note(traced, len(args), tuple(kwargs))._replace(types=_types(args, kwargs))
+            return explanation(self.__name__, self.__wrapped__, note, list(self._notes), self._sessions.get(note.types))
 
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not self._strict and self._traces >= FREE_TRACES + self.counted_calls // CALLS_PER_TRACE:
-            return self._in_numpy(args, kwargs, self._line, "it needs a new trace too often")
         known = self.variants
         with LLVM_LOCK:
             # Another thread may have compiled the very same while this one waited.
@@ -95,7 +102,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             is_ours = made is None
             made = made or self._added(args, kwargs)
         if isinstance(made, Refusal):
-            return self._in_numpy(args, kwargs, made.line, made.reason, made.is_error)
+            return self._refused(args, kwargs, made)
         result = self.run_variant(made, args, kwargs)
         if result is not MISSED:
             return result
@@ -104,50 +111,78 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         return self._in_numpy(args, kwargs, self._line, "what it reads changed while it was being compiled")
 
     def _added(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant | Refusal:
-        self._traces += 1
-        made = self._variant(args, kwargs)
+        made: Variant | Refusal = Refusal((), "it needs a new trace too often", self._line, is_local=True)
+        if self._strict or self._traces < FREE_TRACES + self.counted_calls // CALLS_PER_TRACE:
+            self._traces += 1
+            self._compiler.traces += 1
+            made = self._variant(args, kwargs)
         if isinstance(made, Variant):
             self.add_variant(made, len(args), tuple(kwargs))
-        elif made.lasting and not self._strict:
-            variant = Variant(made)
-            variant.note = Note(made)
-            self.add_variant(variant, len(args), tuple(kwargs))
+        elif made.lasting:
+            self._add_refusal(args, kwargs, made)
         return made
+
+    def _add_refusal(self, args: tuple[Any, ...], kwargs: dict[str, Any], refusal: Refusal) -> None:
+        session = self._session(args, kwargs) if refusal.is_local else None
+        if session or not self._strict:
+            # Live mode is right for any call, and checks for itself what it relies on.
+            is_brief = session and not refusal.is_error
+            variant = Variant(replace(refusal, guards=refusal.guards[:MAX_LIVE_GUARDS]) if is_brief else refusal)
+            variant.note = Note(refusal, types=_types(args, kwargs))
+            if session:
+                variant.run_instead(session.start)
+            self.add_variant(variant, len(args), tuple(kwargs))
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Trace | Refusal:
         from fuse.tracer.trace import trace  # A program that never calls the function does not wait for this.
 
-        traced = trace(self.__wrapped__, args, kwargs, history)
-        return traced if isinstance(traced, Refusal) else within_plan(traced)
+        traced = trace(self.__wrapped__, args, kwargs, history, "patient" if self._strict else "call")
+        if isinstance(traced, Trace) and not self._strict and saving(traced) < -TOLERATED_LOSS:
+            return Refusal(for_sizes_like_these(traced.guards), "its arrays are too small to gain", self._line)
+        return traced
 
     def _variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant | Refusal:
-        target = current_target()
         traced: Trace | Refusal | None = None
         try:
             traced = self._trace(args, kwargs, self._history)
-            self._notes.append(note := Note(traced, target, len(args), tuple(kwargs)))
-            if isinstance(traced, Refusal):
-                return traced
-            program, is_new = program_for(traced.graph, target)
-            variant = Variant(traced, program, target)
+            made = traced if isinstance(traced, Refusal) else self._compiler.variant(traced, len(args), tuple(kwargs))
         except Exception as fault:
-            if self._strict:
-                raise
-            reason = f"a fault in fuse ({type(fault).__name__}: {fault})"
-            if not self._has_warned:
-                self._has_warned = True
-                warnings.warn_explicit(f"{self.__name__} runs in NumPy: {reason}", CompilerWarning, *self._line)
+            reason = self._compiler.excuse(fault)
             return Refusal(traced.guards if traced else (), reason, self._line, lasting=traced is not None)
-        self._compilations += is_new
-        self._cache_hits += not is_new
-        variant.note = note
-        return variant
+        self._notes.append(getattr(made, "note", None) or Note(traced, None, len(args), tuple(kwargs)))
+        return made
 
     def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:
+        line, reason = describe_failure(cause, self._line)
         if cause is None:
-            return self._in_numpy(args, kwargs, self._line, "np.errstate asks for floating-point errors to be handled")
-        reason = f"{cause.name} raised an error" if isinstance(cause, Call) else "a check on the data failed"
-        return self._in_numpy(args, kwargs, cause.line, reason, is_error=True)
+            return self._in_numpy(args, kwargs, line, reason)
+        variant, refusal = self.last_variant, Refusal((), reason, line, is_local=True)
+        self.last_variant, self._last_note = None, Note(replace(refusal, is_local=False))
+        result = self.__wrapped__(*args, **kwargs)
+        # No error came out, so such calls are part of the program's life, and must not keep paying for a failed run.
+        self._failures += 1
+        if variant and variant.note and self._failures > self.counted_calls // CALLS_PER_FAILURE:
+            with LLVM_LOCK:
+                self.remove_variants(variant)
+                self._add_refusal(args, kwargs, replace(refusal, guards=variant.note.traced.guards))
+        return result
+
+    def _session(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Session | None:
+        """Each mix of argument types learns its own breaks, since what one type needs would slow the others."""
+        with LLVM_LOCK:
+            from fuse.live.session import Session
+
+            key = _types(args, kwargs)
+            if key not in self._sessions and len(self._sessions) < MAX_VARIANTS:
+                self._sessions[key] = Session(self.__wrapped__, self._compiler)
+            session = self._sessions.get(key)
+            return session if session and session.is_possible else None
+
+    def _refused(self, args: tuple[Any, ...], kwargs: dict[str, Any], refusal: Refusal) -> Any:
+        if session := refusal.is_local and self._session(args, kwargs):
+            self.last_variant, self._last_note = None, Note(refusal, types=_types(args, kwargs))
+            return session.start()(*args, **kwargs)
+        return self._in_numpy(args, kwargs, refusal.line, refusal.reason, refusal.is_error)
 
     def _in_numpy(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], line: Line, reason: str, is_error: bool = False
@@ -196,6 +231,10 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         clone = types.FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
         clone.__kwdefaults__, clone.__qualname__ = f.__kwdefaults__, f"{self.__qualname__}._portable"
         return clone
+
+
+def _types(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[type, ...]:
+    return tuple(map(type, (*args, *kwargs.values())))
 
 
 def _fits(variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -5,9 +5,9 @@ All of it is data, so that the runtime can replay a call without running the use
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from fuse.ir.graph import Graph, Line
 from fuse.ir.index import Index, Shape, Symbol
@@ -144,9 +144,30 @@ class Trace:
     result: Source
 
 
+def sources_of(trace: Trace) -> Iterator[Source]:
+    """Every source that a replay evaluates, once."""
+    guarded = (getattr(guard, name, None) for guard in trace.guards for name in ("source", "other"))
+    pending, seen = [*filter(None, guarded), *trace.inputs, trace.result], set()
+    while pending:
+        if (source := pending.pop()) not in seen:
+            seen.add(source)
+            pending += source.args if isinstance(source, Apply) else ()
+            yield source
+
+
+class Fallback(NamedTuple):
+    """Something that is not compiled: one function, one step of Python, or the whole call."""
+
+    line: Line
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.line}: {self.reason}"
+
+
 @dataclass(frozen=True)
 class Refusal:
-    """A call that must run as the undecorated function, as must any other for which the guards hold."""
+    """A call that cannot be replayed, nor can any other for which the guards hold."""
 
     guards: tuple[Guard, ...]
     reason: str
@@ -155,3 +176,9 @@ class Refusal:
     """Whether the function is expected to raise an error."""
     lasting: bool = True
     """False if the guards do not capture the cause, so that the next call should be traced again."""
+    is_local: bool = False
+    """Whether the cause is one step of the function, so that live mode can compile the others."""
+    is_long: bool = False
+    """Whether the cause is a loop that unrolls into too much."""
+    offset: int | None = None
+    """Of the instruction that the traced function itself was running, if any."""

@@ -136,7 +136,7 @@ def test_function_of_a_script_pickles():
 
 def test_stats_count_calls_kernels_traces_and_compilations(monkeypatch, tmp_path):
     monkeypatch.setenv("FUSE_CACHE_DIR", str(tmp_path))
-    f = fuse.jit(lambda x: np.sort(x * 2) + 1)
+    f = fuse.jit(lambda x: np.sort(x * 2 + 1) * x + 1)
     assert f.stats() == (0, 0, 0, 0, 0)
     for x in (grid(0), grid(1), grid(2, dtype="f4"), np.ma.array(grid(3))):
         f(x)
@@ -168,10 +168,10 @@ def test_strict_names_the_line_and_the_cause_and_runs_nothing():
 
     @fuse.jit(strict=True)
     def f(x):
-        log.append(x)
+        log.append(locals())
 
     line = f.__wrapped__.__code__.co_firstlineno + 2
-    with pytest.raises(fuse.FallbackError, match=rf"test_decorator.py:{line}: .*append"):
+    with pytest.raises(fuse.FallbackError, match=rf"test_decorator.py:{line}: .*locals"):
         f(grid(0))
     assert log == []
 
@@ -184,7 +184,7 @@ def test_strict_still_raises_numpys_own_errors():
 
 
 def test_fault_in_the_compiler_warns_once_and_gives_numpys_answer(monkeypatch):
-    monkeypatch.setattr(fuse.jitted, "program_for", lambda *_: 1 / 0)
+    monkeypatch.setattr(fuse.compiler, "program_for", lambda *_: 1 / 0)
     f = fuse.jit(lambda x: x + 1)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -195,13 +195,16 @@ def test_fault_in_the_compiler_warns_once_and_gives_numpys_answer(monkeypatch):
         fuse.jit(lambda x: x + 1, strict=True)(grid(0))
 
 
-def test_function_that_keeps_needing_new_traces_settles_in_numpy(monkeypatch):
+def test_function_that_keeps_needing_new_traces_stops_being_traced(monkeypatch):
     monkeypatch.setattr(fuse.jitted, "FREE_TRACES", 3)
     f = fuse.jit(lambda x, name: x * len(name))
-    for count in range(10):
+    for count in range(20):
         same(f(grid(0), "a" * count), grid(0) * count)
-    assert f.stats().traces == 3
-    assert "too often" in f.explain().reason
+    settled = f.stats().traces
+    for count in range(20, 40):
+        same(f(grid(0), "a" * count), grid(0) * count)
+    assert f.stats().traces == settled
+    assert "too often" in str(f.explain())
 
 
 REPORT = """
@@ -211,7 +214,8 @@ REPORT = """
     f(np.ones(999, "f4"))
     e = f.explain()
     code = "".join(kernel.assembly for kernel in e.kernels)
-    print(e.mode, fuse.get_num_threads(), [r for r in ("xmm", "ymm", "zmm") if r in code][-1:], "numba" in sys.modules)"""
+    widest = [r for r in ("xmm", "ymm", "zmm") if r in code][-1:]
+    print(e.mode, fuse.get_num_threads(), widest, "numba" in sys.modules)"""
 
 
 def test_environment_can_disable_compiling():
@@ -220,7 +224,7 @@ def test_environment_can_disable_compiling():
 
 @pytest.mark.parametrize(("name", "register"), [("x86-64-v3", "ymm"), ("x86-64", "xmm")])
 def test_environment_selects_a_lesser_target(name, register):
-    if "avx2" not in fuse.jitted.current_target().features:
+    if "avx2" not in fuse.compiler.current_target().features:
         pytest.skip("needs a processor with AVX2")
     assert python(REPORT, FUSE_TARGET=name, FUSE_NUM_THREADS="1") == f"replay 1 ['{register}'] False\n"
 

@@ -44,7 +44,7 @@ def test_function_with_effects_gives_the_mode_and_reason_without_running():
         log.append(x)
 
     plan = fuse.jit(noisy).explain(grid(0))
-    assert (plan.mode, plan.kernels, log) == ("numpy", [], [])
+    assert (plan.mode, plan.kernels, log) == ("live", [], [])
     assert plan.fallbacks[0].line == (__file__, noisy.__code__.co_firstlineno + 1)
     assert "append" in str(plan)
 

@@ -59,7 +59,7 @@ def test_damaged_program_is_compiled_again(cache, damage):
 
 
 def test_another_processor_is_a_miss(monkeypatch):
-    if "avx2" not in fuse.jitted.current_target().features:
+    if "avx2" not in fuse.compiler.current_target().features:
         pytest.skip("needs a processor with AVX2")
     assert was_compiled(lambda a: a * 5, grid(0))
     monkeypatch.setenv("FUSE_TARGET", "x86-64")

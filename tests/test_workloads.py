@@ -61,7 +61,7 @@ def test_bits_do_not_depend_on_the_thread_count(name):
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_aarch64_code_compiles_to_vectors(name, monkeypatch):
-    monkeypatch.setattr("fuse.jitted.current_target", lambda: AARCH64)
+    monkeypatch.setattr("fuse.compiler.current_target", lambda: AARCH64)
     function, args = problem(name, SIZES["medium"])
     code = "".join(compile_assembly(kernel.llvm, AARCH64) for kernel in fuse.jit(function).explain(*args).kernels)
     assert ".4s" in code or ".2d" in code

@@ -81,8 +81,13 @@ class Buffer:
         whole = self._latest[1] if self._latest and self._latest[0] is None else self.contents()
         return builder().view(whole, *region) if region else whole
 
-    def store(self, region: Region, value: Node) -> None:
+    def _prepare_write(self) -> None:
         self._enter(current().scope)
+        if self.source and not self.version:
+            current().check_apart(self, is_written=True)
+
+    def store(self, region: Region, value: Node) -> None:
+        self._prepare_write()
         if region is None:
             self._node = self.input or self._node
         elif self._latest and self._latest[0] != region:
@@ -90,6 +95,7 @@ class Buffer:
         self._latest, self.version = (region, value), self.version + 1
 
     def scatter(self, indices: Sequence[Node], value: Node, combiner: str | None) -> None:
+        self._prepare_write()
         self._node, self.version = builder().scatter(self.contents(), indices, value, combiner), self.version + 1
 
 

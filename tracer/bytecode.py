@@ -41,6 +41,7 @@ _ENDS_TRIP = ("JUMP_BACKWARD", "END_FOR", "POP_TOP", "POP_ITER", "NOP")
 _NEVER_FALLS_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 
 _instructions: WeakKeyDictionary[CodeType, list[dis.Instruction]] = WeakKeyDictionary()
+_loops: WeakKeyDictionary[CodeType, list[range]] = WeakKeyDictionary()
 _scans: WeakKeyDictionary[CodeType, Scan] = WeakKeyDictionary()
 
 
@@ -57,12 +58,23 @@ def scan(code: CodeType) -> Scan:
     return known
 
 
+def _steps(code: CodeType) -> list[dis.Instruction]:
+    if code not in _instructions:
+        _instructions[code] = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+    return _instructions[code]
+
+
+def is_in_loop(frame: FrameType) -> bool:
+    code = frame.f_code
+    if code not in _loops:
+        _loops[code] = [range(step.argval, step.offset + 1) for step in _steps(code) if "BACKWARD" in step.opname]
+    return any(frame.f_lasti in span for span in _loops[code])
+
+
 def loop_after(frame: FrameType) -> Loop | None:
     """The `for` loop that iterates over the result of the call that the frame is making, if one does."""
     code = frame.f_code
-    if code not in _instructions:
-        _instructions[code] = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
-    steps = _instructions[code]
+    steps = _steps(code)
     offsets = [step.offset for step in steps]
     head = bisect.bisect(offsets, frame.f_lasti) + 1
     if [step.opname for step in steps[head - 1 : head + 1]] != ["GET_ITER", "FOR_ITER"]:

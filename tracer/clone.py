@@ -12,17 +12,18 @@ from fuse.tracer.bytecode import scan
 from fuse.tracer.recording import Abandon, UserGlobals, attempt, current, reject
 
 
-class _Globals(UserGlobals):
-    """Admits each global or builtin when it is first loaded."""
+class Globals(UserGlobals):
+    """Admits each global or builtin when it is first loaded. `source` is of the function, if that may be another."""
 
-    def __init__(self, function: FunctionType, source: Source) -> None:
+    def __init__(self, real: dict[str, Any], source: Source | None = None) -> None:
         super().__init__(__builtins__={})
-        self._real, self._source = function.__globals__, source
+        self._real, self._source = real, source
 
     def __missing__(self, name: str) -> Any:
         recording = current()
         space, key = recording.held(self._real), recording.held(name)
-        _guard_attribute(self._source, "__globals__", self._real, fixed=True)
+        if self._source and not isinstance(self._source, Held):
+            _guard_attribute(self._source, "__globals__", self._real)
         if name in self._real:
             value = membrane.admit(self._real[name], recording.apply(operator.getitem, space, key))
         else:
@@ -34,10 +35,9 @@ class _Globals(UserGlobals):
         return value
 
 
-def _guard_attribute(source: Source, name: str, value: Any, fixed: bool = False) -> None:
+def _guard_attribute(source: Source, name: str, value: Any) -> None:
     recording = current()
-    if not (fixed and isinstance(source, Held)):
-        recording.guard(Is(recording.apply(getattr, source, recording.held(name)), recording.held(value)))
+    recording.guard(Is(recording.apply(getattr, source, recording.held(name)), recording.held(value)))
 
 
 def call_clone(function: FunctionType, source: Source, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -66,7 +66,7 @@ def call_clone(function: FunctionType, source: Source, args: Sequence[Any], kwar
     defaults = tuple(
         None if names[k] in given else membrane.admit(*read("__defaults__", k - count)) for k in range(len(args), count)
     )
-    clone = FunctionType(stripped, _Globals(function, source), function.__name__, defaults, tuple(cells))
+    clone = FunctionType(stripped, Globals(function.__globals__, source), function.__name__, defaults, tuple(cells))
     keywords = names[count : count + code.co_kwonlyargcount]
     clone.__kwdefaults__ = {
         name: membrane.admit(*read("__kwdefaults__", name)) for name in keywords if name not in given

@@ -8,6 +8,7 @@ _CHANGED = object()
 class History:
     def __init__(self) -> None:
         self._first: dict[Hashable, object] = {}
+        self._values: dict[Hashable, set[Hashable]] = {}
 
     def copy(self) -> "History":
         other = History()
@@ -19,3 +20,9 @@ class History:
         if self._first.setdefault(place, value) != value:
             self._first[place] = _CHANGED
         return self._first[place] is _CHANGED
+
+    def count(self, place: Hashable, value: Hashable) -> int:
+        """Note a value that a trace is held to, and say how many there have been at this place."""
+        values = self._values.setdefault(place, set())
+        values.add(value)
+        return len(values)

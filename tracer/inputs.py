@@ -45,6 +45,7 @@ def admit_array(real: ops.Array, source: Source) -> Array:
     recording.guards[IsArray, source] = IsArray(source, dtype, shape, strides)
     buffer = Buffer(recording.input(source, dtype, shape, strides), order, source)
     recording.buffers.append((buffer, real))
+    recording.check_apart(buffer, is_written=False)
     if not real.size and real.ndim > 1:
         # `IsArray` ignores these strides, but they have a say in the order of a join.
         recording.guard(Equals(recording.apply(getattr, source, recording.held("strides")), real.strides))

@@ -30,6 +30,7 @@ _TRANSPARENT = (*_VALUES, types.FunctionType, types.MethodType, functools.partia
 _PLAIN_DESCRIPTORS = (
     types.FunctionType,
     types.MemberDescriptorType,
+    types.MethodDescriptorType,
     staticmethod,
     classmethod,
     Decorated,
@@ -48,6 +49,11 @@ _READING_OPERATORS = ("iter", "reversed", "contains", "getitem", "eq", "ne", "ad
 def class_member(kind: type, name: str) -> Any:
     """What a class or its bases define under a name, with no descriptor run."""
     return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), _ABSENT)
+
+
+def _is_plain_descriptor(member: Any) -> bool:
+    # Each Cython module has a method type of its own.
+    return isinstance(member, _PLAIN_DESCRIPTORS) or type(member).__name__ == "cython_function_or_method"
 
 
 def _is_absent(kind: type, name: str) -> bool:
@@ -133,7 +139,8 @@ class Outside(Object):
     def attribute(self, name: str) -> Any:
         value = self.value
         if self.kind in _COLLECTIONS:
-            return membrane.lift(Method(self._collection_method(name)))
+            method = self._collection_method(name)
+            return membrane.lift(Method(method)) if method else self.read(getattr, name)
         if self.is_constant and (isinstance(value, _VALUES) or _is_library(value)):
             if isinstance(value, np.ufunc) and callable(member := getattr(np.ufunc, name, None)):
                 if all("O" in loop for loop in value.types):
@@ -158,7 +165,7 @@ class Outside(Object):
             is_plain = is_own or (class_member(kind, "__getattr__") is _ABSENT and kind is not types.ModuleType)
         else:
             is_hidden = is_own and not issubclass(kind, type) and not hasattr(type(member), "__set__")
-            is_plain = is_hidden or isinstance(member, _PLAIN_DESCRIPTORS) or not hasattr(type(member), "__get__")
+            is_plain = is_hidden or _is_plain_descriptor(member) or not hasattr(type(member), "__get__")
         if isinstance(member, functools.cached_property) and not is_own:
             # Once NumPy has run the call the value is stored, and the refusal no longer applies.
             membrane.ask(operator.contains, *membrane.read(vars, value, self.source), name)
@@ -174,13 +181,13 @@ class Outside(Object):
             return self.kind({key: self.read(operator.getitem, _as_key(key)) for key in keys})
         return dict.fromkeys(keys).keys()
 
-    def _collection_method(self, name: str) -> Callable[..., Any]:
+    def _collection_method(self, name: str) -> Callable[..., Any] | None:
         if name == "get" and self.kind in _MAPPINGS:
             return lambda key, default=None, /: (
                 self.proxy[key] if self.ask(operator.contains, _as_key(key)) else default
             )
         if name not in _READING_METHODS:
-            refuse(f"calls {name} on a {self.kind.__name__} from outside")
+            return None
         return lambda *args: attempt(attempt(getattr, self.contents(), name), *args)
 
     def operate(self, name: str, function: Callable[..., Any], others: Sequence[Any]) -> Any:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
+
+import numpy as np
 
 from fuse.ir.builder import GraphBuilder
-from fuse.ir.call import Apply, Argument, Equals, Guard, Held, Size, Source
-from fuse.ir.graph import Input, Line, Map, Node, Reduce
-from fuse.ir.index import Counter, Index, Shape, Symbol, counters, hint, product
+from fuse.ir.call import Apply, Argument, Equals, Guard, Held, Is, Size, Source
+from fuse.ir.graph import Input, Line, Node
+from fuse.ir.index import Counter, Index, Shape, Symbol, counters
 from fuse.ir.ops import DType
+from fuse.tracer.bytecode import is_in_loop
 from fuse.tracer.history import History
 from fuse.tracer.trips import SPLITS, Scope, Site, Sites
 
@@ -24,7 +27,10 @@ MAX_NODES = 60_000
 MAX_GUARDS = 5_000
 MAX_SECONDS = 5
 """Of the tracing thread's own processor time."""
-MAX_SCALAR_SECONDS, FEW_ELEMENTS, LATEST_NODES = 0.7, 8, 500
+UNROLLED_NODES, UNROLLED_GUARDS, UNROLLED_SECONDS = 1500, 1000, 0.4
+"""Past any of these a loop is not unrolled further: live mode compiles one trip instead."""
+MAX_GUARDED_VALUES = 4
+"""A segment is held to a value only until it has seen this many; then the step that needs it is left to Python."""
 
 
 class Abandon(BaseException):
@@ -35,11 +41,17 @@ class UserGlobals(dict[str, Any]):
     """The globals of a traced function. A frame that has them is the user's."""
 
 
-def user_frame() -> FrameType | None:
-    frame: FrameType | None = sys._getframe(1)
+def user_frame(below: FrameType | None = None) -> FrameType | None:
+    frame = below.f_back if below else sys._getframe(1)
     while frame and not isinstance(frame.f_globals, UserGlobals):
         frame = frame.f_back
     return frame
+
+
+def _user_frames() -> Iterator[FrameType]:
+    frame = None
+    while frame := user_frame(frame):
+        yield frame
 
 
 class Found(NamedTuple):
@@ -50,12 +62,16 @@ class Found(NamedTuple):
     stand_in: Any
 
 
-class Recording:
-    is_segment = False
-    """Whether Python can take over where the trace stops, so that stopping is cheap."""
+Purpose = Literal["call", "patient", "segment"]
+"""A patient trace of a call unrolls up to the limits. Where a segment's stops, Python takes over at little cost."""
 
-    def __init__(self, history: History, line: Line, sites: Sites, started: float) -> None:
+
+class Recording:
+    def __init__(
+        self, history: History, line: Line, sites: Sites, started: float, purpose: Purpose = "patient"
+    ) -> None:
         self.history, self.sites = history, sites
+        self.is_segment, self.is_patient = purpose == "segment", purpose == "patient"
         self.scope = Scope(GraphBuilder(self.locate))
         self.counters: dict[Counter, Site] = {}
         """Of every repeat so far."""
@@ -71,7 +87,9 @@ class Recording:
         self.found: dict[Source, Found] = {}
         self.found_by_id: dict[int, Found] = {}
         self.compares_identity = False
-        self.is_error = False
+        self.is_error = self.is_long = False
+        self.is_local = False
+        """Whether a refusal now would be due to a step of the function."""
         self.refusal: tuple[str, Line] | None = None
         self._line, self._started = line, started
         self._sources: dict[Hashable, Source] = {}
@@ -83,20 +101,21 @@ class Recording:
         return Line(frame.f_code.co_filename, frame.f_lineno) if frame else self._line
 
     def check_limits(self) -> None:
-        if self.closed_nodes + len(self.scope.builder) > MAX_NODES:
-            refuse(f"the trace has more than {MAX_NODES} operations")
-        if len(self.guards) > MAX_GUARDS:
-            refuse(f"the trace depends on more than {MAX_GUARDS} Python values")
+        nodes, guards = self.closed_nodes + len(self.scope.builder), len(self.guards)
         seconds = time.thread_time() - self._started
-        if seconds > MAX_SECONDS:
-            refuse(f"tracing took more than {MAX_SECONDS} seconds")
-        if seconds > MAX_SCALAR_SECONDS and not self._has_large_values():
-            refuse(f"tracing took more than {MAX_SCALAR_SECONDS} seconds, on a few elements at a time")
-
-    def _has_large_values(self) -> bool:
-        """Whether any of the latest operations is on enough elements to repay a long compile."""
-        computed = (node for node in self.scope.builder.latest(LATEST_NODES) if isinstance(node, Map | Reduce))
-        return any(hint(product(node.args[0].shape)) >= FEW_ELEMENTS for node in computed)
+        if nodes <= UNROLLED_NODES and guards <= UNROLLED_GUARDS and seconds <= UNROLLED_SECONDS:
+            return
+        if not self.is_patient and any(map(is_in_loop, _user_frames())):
+            self.is_long = True
+            refuse("a loop's trips differ, and are too many to unroll")
+        for amount, limit, unit in (
+            (nodes, MAX_NODES, "operations"),
+            (guards, MAX_GUARDS, "Python values"),
+            (seconds, MAX_SECONDS, "seconds"),
+        ):
+            if amount > limit:
+                self.is_local = False
+                refuse(f"the trace takes more than {limit} {unit}")
 
     @property
     def open_scopes(self) -> list[Scope]:
@@ -113,7 +132,27 @@ class Recording:
                 retry(self.counters[counter])
 
     def guard(self, guard: Guard) -> None:
+        if self.is_segment and isinstance(guard, Equals):
+            self.check_steady(self.place(guard.source), guard.value)
+        elif self.is_segment and isinstance(guard, Is) and isinstance(guard.other, Held):
+            self.check_steady(self.place(guard.source), id(guard.other.value))
         self.guards.setdefault(guard, guard)
+
+    def check_steady(self, place: Hashable, value: Hashable) -> None:
+        if self.is_segment and self.history.count(place, value) > MAX_GUARDED_VALUES:
+            refuse("Python needs a value that keeps changing")
+
+    def check_apart(self, buffer: Buffer, is_written: bool) -> None:
+        """End a segment at the step that would make it write to one of two inputs that may overlap."""
+        if self.is_segment:
+            real = next(real for other, real in self.buffers if other is buffer)
+            others = (real for other, real in self.buffers if other is not buffer and (is_written or other.version))
+            if any(np.may_share_memory(real, other) for other in others):
+                refuse("writes to an array that may overlap another")
+
+    def argument(self, position: int, name: str) -> Source:
+        """An argument whose position may be another in the next trace."""
+        return self._intern((Argument, position), Argument(position), name)
 
     def held(self, value: Any) -> Source:
         key: Any = (type(value), value) if type(value) in (int, str) else id(value)
@@ -132,7 +171,7 @@ class Recording:
 
     def place(self, source: Source) -> int:
         """A name for a source that is the same in the next trace."""
-        return source.position if isinstance(source, Argument) else self._places.get(source, 0)
+        return self._places.get(source, source.position if isinstance(source, Argument) else 0)
 
     def evaluate(self, function: Callable[..., Any], *args: tuple[Any, Source]) -> tuple[Any, Source]:
         """Call a pure function on values that have sources, giving its result and that result's source."""

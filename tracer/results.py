@@ -17,6 +17,8 @@ from fuse.tracer.outside import Instance, Outside
 from fuse.tracer.proxy import target_of
 from fuse.tracer.recording import current, refuse
 
+_REBUILT = (np.dtype, Expr, Number, Outside, Measured, Array, Instance)
+
 
 def _instance(kind: type, names: tuple[str, ...], *values: Any) -> Any:
     instance = kind.__new__(kind)  # type: ignore[call-overload]
@@ -37,6 +39,8 @@ def _parts(value: Any) -> list[Any]:
 
 class Results:
     def __init__(self, result: Any) -> None:
+        if reason := objection_to_returning(result):
+            refuse(reason)
         self.outputs: list[Output] = []
         # Objects are kept beside their sources so that no id is used twice.
         self._sources: dict[int, tuple[Any, Source]] = {
@@ -44,7 +48,7 @@ class Results:
             for found in current().found.values()
             if isinstance(found.stand_in, tuple) and found.stand_in
         }
-        self._viewers = Counter(a.buffer.owner for a in _arrays_in(result))
+        self._viewers = Counter(a.buffer.owner for a in _all_in(result) if isinstance(a, Array))
         self.source = self._source(result)
 
     def _source(self, value: Any) -> Source:
@@ -72,11 +76,7 @@ class Results:
             return Apply(kind, (Apply(pack, parts),))
         if is_bare_tuple(kind):
             return Apply(kind, parts)
-        if isinstance(value, Instance):
-            return Apply(_instance, (Held(value.kind), Held(tuple(value.fields)), *parts))
-        if isinstance(value, Selection):
-            refuse("returns an array whose size depends on a boolean mask")
-        refuse(f"returns a {kind_of(value).__name__}")
+        return Apply(_instance, (Held(value.kind), Held(tuple(value.fields)), *parts))
 
     def _array(self, a: Array) -> Source:
         buffer = a.buffer.owner
@@ -107,7 +107,21 @@ def _covers_buffer(a: Array) -> bool:
     return a.writeable and not a.lens and a.size == whole.size and is_packed(a, stride_order(a))
 
 
-def _arrays_in(result: Any) -> list[Array]:
+def objection_to_returning(result: Any) -> str | None:
+    for value in _all_in(result):
+        if isinstance(value, Selection):
+            return "the size of an array depends on a boolean mask"
+        is_container = type(value) in (list, dict, set, slice) or is_bare_tuple(type(value))
+        if not (is_container or type(value) in PLAIN or isinstance(value, _REBUILT)):
+            return f"keeps a {kind_of(value).__name__}"
+    return None
+
+
+def holds_outside(result: Any) -> bool:
+    return any(isinstance(value, Outside) for value in _all_in(result))
+
+
+def _all_in(result: Any) -> list[Any]:
     seen: dict[int, Any] = {}
     pending = [result]
     while pending:
@@ -115,4 +129,4 @@ def _arrays_in(result: Any) -> list[Array]:
         if id(value) not in seen:
             seen[id(value)] = value
             pending.extend(_parts(value))
-    return [value for value in seen.values() if isinstance(value, Array)]
+    return list(seen.values())

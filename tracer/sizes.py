@@ -71,6 +71,8 @@ def pin(size: Index) -> int:
     for counter in counters(size):
         _retry_by_cycles(size, counter)
         retry(current().counters[counter], unroll=True)
+    if not isinstance(size, int):
+        current().check_steady((current().locate(), str(size)), hint(size))
     equal(size, hint(size))
     return hint(size)
 

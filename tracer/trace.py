@@ -3,6 +3,7 @@
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,51 +16,63 @@ from fuse.tracer.inputs import collect_writes, guard_overlap
 from fuse.tracer.loops import check_finished
 from fuse.tracer.outside import Outside
 from fuse.tracer.proxy import target_of
-from fuse.tracer.recording import ACTIVE, Abandon, Recording, UserGlobals, attempt, describe, retry
+from fuse.tracer.recording import ACTIVE, Abandon, Purpose, Recording, UserGlobals, attempt, current, describe, retry
 from fuse.tracer.results import Results
 from fuse.tracer.trips import Sites
 
-__all__ = ["History", "trace"]
+__all__ = ["History", "trace", "trace_body"]
 
 
 def trace(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    history: History,
+    purpose: Purpose = "patient",
 ) -> Trace | Refusal:
     """Nothing outside changes, and no effect happens. An exception from here is a fault in the tracer."""
+
+    def body() -> Any:
+        given = [membrane.admit(value, Argument(k)) for k, value in enumerate((*args, *kwargs.values()))]
+        current().is_local = True
+        return attempt(membrane.admit_constant(function), *given[: len(args)], **dict(zip(kwargs, given[len(args) :])))
+
     code = getattr(function, "__code__", None)
-    line = Line(code.co_filename, code.co_firstlineno) if code else Line()
+    return trace_body(body, Line(code.co_filename, code.co_firstlineno) if code else Line(), history, purpose)
+
+
+def trace_body(body: Callable[[], Any], line: Line, history: History, purpose: Purpose) -> Trace | Refusal:
+    """`body` admits what it needs, runs the user's code and returns what that returned. It may be called many times."""
     sites: Sites = {}
     started, first = time.thread_time(), None
     while True:
-        recording = Recording(history, line, sites, started)
-        traced = _attempt(recording, function, args, kwargs)
-        if traced:
+        recording = Recording(history, line, sites, started, purpose)
+        traced = _attempt(recording, body)
+        if isinstance(traced, Trace):
             return traced
-        if not recording.is_retried:
-            assert recording.refusal
-            first = first or recording.refusal
+        if traced:
+            first = first or traced
             # The refusal may be due to a loop's values being symbolic.
-            rolled = [recording.scope.site] if recording.scope.site else list(recording.counters.values())
-            if not rolled:
-                cause = recording.refusal if recording.is_error else first
-                return Refusal(tuple(recording.guards.values()), *cause, is_error=recording.is_error)
+            finished = list(recording.counters.values()) if recording.is_patient else []
+            rolled = [recording.scope.site] if recording.scope.site else finished
+            if not rolled or traced.is_long:
+                return replace(traced if traced.is_error else first, guards=traced.guards)
             for site in rolled:
                 site.unroll()
 
 
-def _attempt(
-    recording: Recording, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Trace | None:
-    token = ACTIVE.set(recording)
+def _attempt(recording: Recording, body: Callable[[], Any]) -> Trace | Refusal | None:
+    """None if the attempt is to be repeated."""
+    token, offset = ACTIVE.set(recording), None
     try:
         with np.errstate(all="ignore"):
-            traced = _record(recording, function, args, kwargs)
+            traced = _record(recording, body)
         if recording.refusal is None and not recording.is_retried:
             return traced
-    except Abandon:
-        pass
+    except Abandon as abandon:
+        offset = _offset(abandon)
     except Exception as error:
-        line = _blame(error, recording.locate())
+        line, offset = _blame(error, recording.locate()), _offset(error)
         if line is None and recording.refusal is None and not recording.is_retried:
             raise
         recording.is_error |= recording.refusal is None
@@ -67,16 +80,20 @@ def _attempt(
     finally:
         ACTIVE.reset(token)
         _release(recording)
-    return None
+    if recording.is_retried:
+        return None
+    assert recording.refusal
+    (reason, line), guards = recording.refusal, tuple(recording.guards.values())
+    is_local, is_long = recording.is_local, recording.is_long
+    return Refusal(guards, reason, line, recording.is_error, is_local=is_local, is_long=is_long, offset=offset)
 
 
-def _record(recording: Recording, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trace:
-    given = [membrane.admit(value, Argument(k)) for k, value in enumerate((*args, *kwargs.values()))]
-    callee = membrane.admit_constant(function)
-    returned = attempt(callee, *given[: len(args)], **dict(zip(kwargs, given[len(args) :])))
+def _record(recording: Recording, body: Callable[[], Any]) -> Trace:
+    returned = body()
     if recording.scope.site:
         retry(recording.scope.site, unroll=True)  # A loop was left early.
     results = Results(returned)
+    recording.is_local = False
     graph = Graph(tuple(results.outputs), collect_writes(), tuple(recording.scope.checks))
     guard_overlap(graph)
     if recording.compares_identity:
@@ -84,6 +101,14 @@ def _record(recording: Recording, function: Callable[..., Any], args: tuple[Any,
     traced = Trace(tuple(recording.guards.values()), tuple(recording.inputs), graph, results.source)
     check_finished(traced)
     return traced
+
+
+def _offset(error: BaseException) -> int | None:
+    """Of the instruction that the outermost of the user's frames was running."""
+    entry = error.__traceback__
+    while entry and not isinstance(entry.tb_frame.f_globals, UserGlobals):
+        entry = entry.tb_next
+    return entry.tb_lasti if entry else None
 
 
 def _blame(error: Exception, line: Line) -> Line | None:

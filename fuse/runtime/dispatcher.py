@@ -34,8 +34,11 @@ class Dispatcher(DispatchState):
         self.__call__ = self._first_call
 
     def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
-        self.__call__ = library.builtin(dispatch, self)
+        self.__call__ = self.native_call()
         return self(*args, **kwargs)
+
+    def native_call(self) -> Callable[..., Any]:
+        return library.builtin(dispatch, self)
 
     @property
     def counted_calls(self) -> int:
@@ -59,6 +62,9 @@ class Dispatcher(DispatchState):
             del entries[min(range(len(entries)), key=lambda k: entries[k].words[LAST_USED])]
         # Of two threads that add at once one may lose, which costs only another miss.
         self._entries = (*entries, Entry(variant, variant.words, positional, keywords))
+
+    def remove_variants(self, *variants: Variant) -> None:
+        self._entries = tuple(entry for entry in self._entries if entry.variant not in variants)
 
     def run_variant(self, variant: Variant, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Answer as a call would if this were the only variant, but return `MISSED` if its guards fail."""

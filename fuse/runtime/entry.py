@@ -21,7 +21,7 @@ from fuse.runtime.capi import (
     shared,
     slot,
 )
-from fuse.runtime.interpreter import ABANDON, KERNEL_COUNT, LAST_USED, MISS, RAISE, REFUSE, interpret
+from fuse.runtime.interpreter import ABANDON, CHOOSER, KERNEL_COUNT, LAST_USED, MISS, RAISE, REFUSE, interpret
 from fuse.runtime.native import WORD, Code, Import, Routine, Variable
 
 MISSED = object()
@@ -120,6 +120,11 @@ def _ask_python(code: Code, state: Value) -> Value:
     return verdict
 
 
+def _chosen(code: Code, chooser: Value, plain: Value) -> list[Value]:
+    code.c("Py_DecRef", plain)
+    return [code.c("PyObject_CallNoArgs", chooser)]
+
+
 @Routine
 def try_entries(code: Code, dispatcher: Value, entries: Value, call: Value) -> Value:
     """The answer of the first entry that applies, null with an exception set, or `MISS`."""
@@ -140,9 +145,13 @@ def try_entries(code: Code, dispatcher: Value, entries: Value, call: Value) -> V
         code.put(words, LAST_USED * WORD, code.get(_counts(code, dispatcher), CALLS * WORD))
         _set_last(code, dispatcher, variant)
         with code.when(outcome.eq(REFUSE)):
-            function = _field(code, dispatcher, "_function")
+            chooser, plain = code.get(words, CHOOSER * WORD), shared(code, _field(code, dispatcher, "_function"))
+            (function,) = code.replace_when(chooser.ne(0), [plain], functools.partial(_chosen, code, chooser, plain))
+            code.return_if(function.eq(0))
             names = code.choose(keywords.eq(code.word(_NO_KEYWORDS)), 0, keywords)
-            code.ret(code.c("PyObject_Vectorcall", function, arguments, positional, names))
+            result = code.c("PyObject_Vectorcall", function, arguments, positional, names)
+            code.c("Py_DecRef", function)
+            code.ret(result)
         with code.when((outcome & ABANDON).ne(0), rare=True):
             code.ret(hand_over(code, dispatcher, _ABANDONED, call, outcome - ABANDON))
         _count(code, dispatcher, KERNEL_CALLS, code.get(words, KERNEL_COUNT * WORD))

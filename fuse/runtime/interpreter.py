@@ -20,8 +20,8 @@ ARGUMENTS, FRAME = REGISTER, REGISTER + 1
 """The registers that start with the address of the call's arguments and of the registers, aligned to 64."""
 STACK_REGISTERS = 1024
 
-HEADER = range(3)
-REGISTER_COUNT, KERNEL_COUNT, LAST_USED = HEADER
+HEADER = range(4)
+REGISTER_COUNT, KERNEL_COUNT, LAST_USED, CHOOSER = HEADER
 
 RAISE, MISS, REFUSE, ABANDON = 0, 1, 2, 4
 """What failing means. An object's address has these bits clear; `ABANDON` is added to that of its cause."""

@@ -1,7 +1,7 @@
 """One way to answer a call, assembled for the register machine: guards, allocations, steps and the result."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, overload
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fuse.runtime.arrays import POOLED_BYTES, adopt_array, new_array, new_view
 from fuse.runtime.assembler import Assembler, Operand
 from fuse.runtime.capi import ARRAY_DATA, PAYLOAD
 from fuse.runtime.guards import Guards
-from fuse.runtime.interpreter import ABANDON, KERNEL_COUNT, RAISE, REFUSE, Op
+from fuse.runtime.interpreter import ABANDON, CHOOSER, KERNEL_COUNT, RAISE, REFUSE, Op
 from fuse.runtime.loader import load_module
 from fuse.runtime.workers import SCRATCH_SLACK, launch
 
@@ -28,6 +28,8 @@ class Note(NamedTuple):
     target: Target | None = None
     positional: int = 0
     keywords: tuple[str, ...] = ()
+    types: tuple[type, ...] | None = None
+    """Of the arguments, if the call may run in live mode."""
 
 
 class Variant:
@@ -58,6 +60,11 @@ class Variant:
             asm.words[KERNEL_COUNT] = program.kernels
         self.words = asm.finish()
         self._kept = asm.kept
+
+    def run_instead(self, chooser: Callable[[], Callable[..., Any]]) -> None:
+        """Have a refused call run what this returns, and not the undecorated function."""
+        self._kept.append(chooser)
+        self.words[CHOOSER] = id(chooser)
 
 
 class _Steps:

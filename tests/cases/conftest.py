@@ -1,4 +1,4 @@
-"""Provides `jit`, the decorator under test, and checks that each case ran kernels if and only if it should."""
+"""Provides `jit`, the decorator under test, and checks that each case ran kernels, in the mode that it should."""
 
 import warnings
 
@@ -8,7 +8,7 @@ import fuse
 
 MARKS = {
     "partly_numpy": "some calls rightly run in NumPy (errors, odd arrays, overlap, errstate); others must run kernels",
-    "numpy_mode": "effects, foreign calls or array values steering Python keep every call in NumPy",
+    "live_mode": "effects, foreign calls or array values that steer Python need live mode",
 }
 
 
@@ -44,7 +44,7 @@ def jit(request):
     with warnings.catch_warnings():
         # NumPy warns about overflow and invalid values; kernels do not.
         warnings.simplefilter("ignore", RuntimeWarning)
-        yield RecordingJit(strict=not any(request.node.get_closest_marker(name) for name in MARKS))
+        yield RecordingJit(strict=not request.node.get_closest_marker("partly_numpy"))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -52,8 +52,7 @@ def pytest_runtest_call(item):
     # Checked here and not in the fixture's teardown, so that a case fails once, and as a failure and not an error.
     result = yield
     if isinstance(jit := item.funcargs.get("jit"), RecordingJit):
-        if item.get_closest_marker("numpy_mode"):
-            assert jit.kernel_calls() == 0, "kernels ran in a case marked numpy_mode"
-        else:
-            assert jit.kernel_calls() > 0, "no kernel ran"
+        assert jit.kernel_calls() > 0, "no kernel ran"
+        if jit.strict and not item.get_closest_marker("live_mode"):
+            assert not any(f.stats().calls and f.explain().mode == "live" for f in jit.functions), "it was not replayed"
     return result

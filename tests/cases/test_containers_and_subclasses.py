@@ -23,7 +23,7 @@ def test_nested_containers_keep_type_and_order(jit):
     check(jit, f, make, calls=4)
 
 
-@pytest.mark.numpy_mode
+@pytest.mark.live_mode
 def test_container_arguments_are_mutated(jit):
     @dataclasses.dataclass
     class State:

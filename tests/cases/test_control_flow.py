@@ -6,7 +6,7 @@ import pytest
 from tests.differential import check, grid, twice
 
 
-@pytest.mark.numpy_mode
+@pytest.mark.live_mode
 def test_branch_on_array_values(jit):
     def f(x):
         x += 1
@@ -17,7 +17,7 @@ def test_branch_on_array_values(jit):
     check(jit, f, lambda i: (grid(i) + [20, 20, 3, -20, 20][i],), calls=5)
 
 
-@pytest.mark.numpy_mode
+@pytest.mark.live_mode
 def test_loop_until_converged(jit):
     def f(x):
         steps = 0

@@ -45,7 +45,7 @@ def test_exact_type_checks_see_numpy_types(jit):
     check(jit, f, lambda i: (grid(i),))
 
 
-@pytest.mark.numpy_mode
+@pytest.mark.live_mode
 def test_buffer_protocol_and_library_routines(jit):
     def f(x):
         y = x * 2
@@ -55,7 +55,7 @@ def test_buffer_protocol_and_library_routines(jit):
     check(jit, f, lambda i: (grid(i),))
 
 
-@pytest.mark.numpy_mode
+@pytest.mark.live_mode
 def test_values_stored_outside_are_real_arrays(jit):
     def script(decorate):
         history = []

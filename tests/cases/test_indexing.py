@@ -24,7 +24,7 @@ def test_gather_out_of_bounds_raises(jit):
     check(jit, lambda x, k: (x[k] * 2).sum(), make, calls=5, raises=errors)
 
 
-@pytest.mark.numpy_mode
+@pytest.mark.live_mode
 def test_boolean_mask_size_changes_with_the_data(jit):
     def f(x, mask):
         picked = x[mask]
@@ -53,7 +53,7 @@ def test_separated_advanced_indices_move_to_the_front(jit):
     check(jit, f, lambda i: (grid(i, (4, 4, 4)), np.array([i, 3, 0, 1])))
 
 
-@pytest.mark.numpy_mode
+@pytest.mark.live_mode
 def test_index_computed_from_the_data(jit):
     def f(x):
         k = x.sum(1).argmax()

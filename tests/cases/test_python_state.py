@@ -44,7 +44,7 @@ def test_nested_setting_read_by_a_callee(jit):
     twice(jit, script)
 
 
-@pytest.mark.numpy_mode
+@pytest.mark.live_mode
 def test_method_sees_current_attributes_of_self(jit):
     def script(decorate):
         class Layer:
@@ -66,7 +66,7 @@ def test_method_sees_current_attributes_of_self(jit):
     twice(jit, script)
 
 
-@pytest.mark.numpy_mode
+@pytest.mark.live_mode
 def test_generator_objects_advance(jit):
     def script(decorate):
         captured, passed = np.random.default_rng(1), np.random.default_rng(2)
@@ -78,7 +78,7 @@ def test_generator_objects_advance(jit):
     twice(jit, script)
 
 
-@pytest.mark.numpy_mode
+@pytest.mark.live_mode
 def test_standard_library_random_advances(jit):
     def script(decorate):
         f = decorate(lambda x: x[random.sample(range(37), 5)] + random.randrange(1000))
@@ -94,7 +94,7 @@ def test_standard_library_random_advances(jit):
     twice(jit, script)
 
 
-@pytest.mark.numpy_mode
+@pytest.mark.live_mode
 def test_side_effects_happen_once_per_call(jit):
     def script(decorate):
         log, count = [], 0

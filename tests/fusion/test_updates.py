@@ -11,7 +11,7 @@ from tests.random_graphs import cramped
 
 @pytest.fixture
 def jit(monkeypatch):
-    monkeypatch.setattr("fuse.jitted.current_target", lambda: cramped(current_target()))
+    monkeypatch.setattr("fuse.compiler.current_target", lambda: cramped(current_target()))
     return fuse.jit(strict=True)
 
 

@@ -70,12 +70,18 @@ def _compare_error(f, call):
     return bool(expected)
 
 
+def _limit(reason):
+    limits = [limit for limit in STATED_LIMITS if limit in str(reason)]
+    assert limits, f"refused for no stated limit: {reason}"
+    return limits[0]
+
+
 def compare(program, target):
     """Fails unless the program behaves as in NumPy. Returns "matched", "raised" or the limit that it ran into."""
     f, threads, verdict = run(program.function)["f"], fuse.get_num_threads(), "matched"
     fused = fuse.jit(f, strict=True)
     with (
-        mock.patch("fuse.jitted.current_target", lambda: targets()[target]),
+        mock.patch("fuse.compiler.current_target", lambda: targets()[target]),
         np.errstate(all="ignore"),
         warnings.catch_warnings(action="ignore"),
     ):
@@ -86,10 +92,9 @@ def compare(program, target):
                     verdict = "raised"
                 elif not program.raises:
                     _compare_call(f, fused, call, program.tolerances)
+                    verdict = verdict if fused.explain().mode == "replay" else _limit(fused.explain().reason)
         except fuse.FallbackError as refusal:
-            verdict = next((limit for limit in STATED_LIMITS if limit in str(refusal)), None)
-            if verdict is None:
-                raise
+            verdict = _limit(refusal)
         finally:
             fuse.set_num_threads(threads)
     return verdict

@@ -18,6 +18,7 @@ def lenient_jit():
 
 
 @pytest.fixture
-def jit(lenient_jit):
-    """A decorator for which a refusal is an error."""
+def jit(lenient_jit, monkeypatch):
+    """A decorator for which any call that is not replayed is an error."""
+    monkeypatch.setattr(fuse.Jitted, "_session", lambda *_: None)
     return functools.partial(lenient_jit, strict=True)

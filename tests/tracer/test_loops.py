@@ -437,13 +437,11 @@ def test_check_that_fails_on_a_late_trip_raises_after_the_earlier_stores(lenient
     check(lenient_jit, f, lambda i: (grid(i), np.array([0, [3, 20][i]])), calls=2, raises={1: IndexError})
 
 
-def test_endless_scalar_loop_that_cannot_be_rolled_runs_in_numpy(monkeypatch):
-    monkeypatch.setattr("fuse.tracer.recording.MAX_SCALAR_SECONDS", 0.05)
-
+def test_endless_scalar_loop_that_cannot_be_rolled_is_not_unrolled_either():
     def f(a):
         k = 0
         while k < 3_000_000:
             a[k % 37] += 1
             k += 1
 
-    assert "a few elements at a time" in fuse.jit(f).explain(grid(0)).reason
+    assert "too many to unroll" in fuse.jit(f).explain(grid(0)).reason

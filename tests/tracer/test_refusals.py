@@ -91,7 +91,7 @@ def matches(x):
         (lambda x: x.__class__, "__class__"),
         (lambda x: x.strides, "strides"),
         (lambda x: x[x > 0], "mask"),
-        (lambda x: lambda: x, "returns a function"),
+        (lambda x: lambda: x, "keeps a function"),
         (lambda x: x.astype(object), "object"),
         (lambda x: x + x[:2], "broadcast"),
         (lambda x: x.sum(axis="first"), "str"),
@@ -121,10 +121,10 @@ def test_a_refusal_lasts_no_longer_than_its_cause(lenient_jit):
         def matrix(self):
             return np.eye(10)
 
-    f, model = lenient_jit(lambda model, b: np.linalg.solve(model.matrix, b)), Model()
+    f, model = lenient_jit(lambda model, b: np.linalg.solve(model.matrix, np.tanh(b * 2) ** 2 + 1) / b.sum()), Model()
     outcomes = [raised(f, model, np.ones(length)) for length in (10, 11, 12, 10)]
     assert outcomes == [None, ValueError, ValueError, None]
-    assert f.stats().traces == 4
+    assert f.explain().mode == "replay"
 
 
 def test_a_long_trace_is_given_up(monkeypatch):

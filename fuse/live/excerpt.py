@@ -1,0 +1,199 @@
+"""Traces the steps from an entry up to the first break, by running a copy of them on stand-ins."""
+
+import itertools
+import sys
+from collections.abc import Container, Mapping, Sequence
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
+
+from bytecode.instr import InstrLocation
+
+from fuse.ir.call import Argument, Refusal, Trace
+from fuse.live.driver import Exit
+from fuse.live.flow import APPENDS, Flow, Step
+from fuse.live.writer import Writer
+from fuse.tracer import membrane
+from fuse.tracer.bytecode import is_introspective, scan
+from fuse.tracer.clone import Globals
+from fuse.tracer.history import History
+from fuse.tracer.recording import attempt, current, refuse, retry
+from fuse.tracer.results import holds_outside, objection_to_returning
+from fuse.tracer.trace import trace_body
+
+WORKING = ("BINARY_", "UNARY_", "COMPARE_OP", "STORE_SUBSCR", "STORE_SLICE", "CALL")
+_TRACEABLE = (
+    *WORKING,
+    *APPENDS,
+    *"BUILD_ UNPACK_ FORMAT_ POP_JUMP_ JUMP_ POP_TOP PUSH_NULL SWAP COPY NOP IS_OP CONTAINS_OP TO_BOOL".split(),  # noqa: SIM905
+    *"LOAD_CONST LOAD_GLOBAL LOAD_DEREF LOAD_FAST LOAD_ATTR LOAD_METHOD STORE_FAST STORE_ATTR".split(),  # noqa: SIM905
+    *"GET_ITER FOR_ITER END_FOR LIST_TO_TUPLE CONVERT_VALUE DELETE_SUBSCR".split(),  # noqa: SIM905
+)
+_TRUSTS_TOP = ("FOR_ITER", "LIST_TO_TUPLE", "CALL_INTRINSIC_1", "CALL_FUNCTION_EX")
+_LOADS = ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_DEREF")
+_UNBOUND = object()
+
+
+def is_traceable(step: Step) -> bool:
+    if step.name in ("LOAD_ATTR", "LOAD_METHOD"):
+        return not is_introspective(step.arg if isinstance(step.arg, str) else step.arg[-1])
+    is_cell = "_FAST" in step.name and not isinstance(step.arg, str)
+    return step.name.startswith(_TRACEABLE) and not is_cell and not isinstance(step.arg, CodeType)
+
+
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    found = frame.f_locals
+    variables = dict(found)
+    if type(found) is dict:
+        found.clear()  # The frame would keep this snapshot, and all in it, alive.
+    return variables
+
+
+class Stop(NamedTuple):
+    """Why a trace failed: the steps that have to be left to Python for the next attempt to do better."""
+
+    refusal: Refusal
+    points: list[int]
+
+
+class _Unread:
+    """A value that is not admitted, and so not guarded, until it is used."""
+
+    def __init__(self, value: Any, name: str = "", names: list[str] | None = None, first: int = 0) -> None:
+        self.value, self.name, self.names, self.first = value, name, names, first
+
+
+def _read(value: Any) -> Any:
+    if type(value) is not _Unread:
+        return value
+    if value.value is _UNBOUND or value.names is None:
+        refuse(f"reads the unbound variable {value.name}")
+    if value.name not in value.names:
+        value.names.append(value.name)
+    return membrane.admit(value.value, current().argument(value.first + value.names.index(value.name), value.name))
+
+
+def _leave(state: tuple[Any, ...]) -> tuple[Any, ...]:
+    return *state, variables_of(sys._getframe(1))
+
+
+class Excerpt:
+    def __init__(self, flow: Flow, entry: int, breaks: Container[int]) -> None:
+        self.flow, self.entry = flow, entry
+        self._given = frozenset().union(*(slot.makers for slot in flow.stacks[entry]))
+
+        def stops(point: int) -> bool:
+            return point in breaks or (flow.is_open(point) and self._trusts_given(point))
+
+        self._points = sorted(flow.reach([entry], stops))
+        self.inside = [point for point in self._points if not stops(point)]
+        self.exit: Exit | None = None
+        """Where the last trace ended."""
+        self._blamed: list[int] = []
+
+    def _trusts_given(self, point: int) -> bool:
+        """Whether the step takes the type of an operand for granted, which may be a stand-in from the entry's stack."""
+        step = self.flow.steps[point]
+        if step.name not in (*APPENDS, *_TRUSTS_TOP) or (step.name == "CALL_FUNCTION_EX" and not step.arg):
+            return False
+        depth = step.arg - step.effect() if step.name in APPENDS else 1
+        return bool(self.flow.stacks[point][-depth].makers & self._given)
+
+    def _floor(self) -> int:
+        """How many slots at the bottom of the stack no step touches."""
+        floor = len(self.flow.stacks[self.entry])
+        for point in self.inside:
+            step = self.flow.steps[point]
+            reach = step.arg if step.name in ("COPY", "SWAP") else len(step.made()) - step.effect()
+            floor = min(floor, len(self.flow.stacks[point]) - reach)
+        return floor
+
+    def _code(self, names: Sequence[str]) -> CodeType:
+        flow, out, inside = self.flow, Writer(self.flow), set(self.inside)
+        out.items.append(flow.prologue[-1])
+        out.emit("LOAD_FAST", ".state")
+        out.spread(flow.stacks[self.entry], names)
+        out.jump(out.labels[self.entry])
+        for point in self._points:
+            step, line = flow.steps[point], flow.line(point).number
+            out.location = InstrLocation(line, line, point, point)  # The columns tell which step was running.
+            out.place(out.labels[point])
+            if point not in inside:
+                out.emit("LOAD_CONST", point)
+                out.emit("BUILD_TUPLE", out.copy_values(flow.stacks[point], above=1))
+                out.emit("BUILD_TUPLE", 2)
+                out.drop_below(flow.stacks[point])
+                out.apply_constant(_leave)
+                out.emit("RETURN_VALUE")
+            elif step.name in _LOADS:
+                out.emit("LOAD_FAST", getattr(step.arg, "name", step.arg))
+                out.apply_constant(_read)
+            elif step.target is not None or step.loads_method:
+                out.copy_step(point, binds_method=True)
+            else:
+                for instruction in step.instructions:
+                    out.emit(instruction.name, instruction.arg)
+        return out.finish([".state"], (), ())
+
+    def trace(
+        self,
+        space: dict[str, Any],
+        stack: Sequence[Any],
+        variables: Mapping[str, Any],
+        read: list[str],
+        exits: Sequence[Exit],
+        history: History,
+    ) -> Trace | Stop:
+        """The trace's arguments are the stack's values, then the variables in `read`, which this extends."""
+        original = self.flow.code
+        names = list(dict.fromkeys(original.co_varnames + original.co_cellvars + original.co_freevars))
+        code = self._code(names)
+        untouched = sum(slot.kind == "value" for slot in self.flow.stacks[self.entry][: self._floor()])
+
+        def body() -> tuple[Any, ...]:
+            self._blamed = [self.entry]
+            below = [_Unread(value) for value in stack[:untouched]]
+            below += [membrane.admit(stack[k], Argument(k)) for k in range(untouched, len(stack))]
+            given = {name: _Unread(variables.get(name, _UNBOUND), name, read, len(stack)) for name in names}
+            self._blamed = []
+            current().compares_identity |= scan(code).compares_identity
+            point, after, final = attempt(FunctionType(code, Globals(space)), (*below, *given.values()))
+            if current().scope.site:
+                retry(current().scope.site, unroll=True)
+            changed = {name: final[name] for name in names if final[name] is not given[name]}
+            self.exit, values = self._exit(point, below, after, changed)
+            return exits.index(self.exit) if self.exit in exits else len(exits), *values
+
+        traced = trace_body(body, self.flow.line(self.entry), history, "segment")
+        if isinstance(traced, Trace):
+            return traced
+        if traced.offset is None:
+            return Stop(traced, self._blamed)
+        point = next(itertools.islice(code.co_positions(), traced.offset // 2, None))[2]
+        assert point is not None
+        loops = [head for head in self.inside if self._is_in_loop(point, head)] if traced.is_long else []
+        return Stop(traced, loops[:1] or [point])
+
+    def _is_in_loop(self, point: int, head: int) -> bool:
+        stacks = self.flow.stacks
+        return self.flow.steps[head].name == "FOR_ITER" and stacks[head][-1] in stacks[point]
+
+    def _exit(
+        self, point: int, before: Sequence[Any], after: Sequence[Any], changed: dict[str, Any]
+    ) -> tuple[Exit, list[Any]]:
+        flow = self.flow
+        kept = count = 0
+        for old, new in zip(flow.stacks[self.entry], flow.stacks[point]):
+            if old.kind != new.kind or (old.kind == "value" and before[count] is not after[count]):
+                break
+            kept, count = kept + 1, count + (old.kind == "value")
+        # A variable that is never read again costs no store, unless something with a finaliser may depend on it.
+        changed = {n: value if n in flow.live[point] or holds_outside(value) else None for n, value in changed.items()}
+        makers = [slot.makers for slot in flow.stacks[point][kept:] if slot.kind == "value"]
+        stores = [p for p in self.inside if flow.steps[p].name == "STORE_FAST"]
+        makers += [frozenset(p for p in stores if flow.steps[p].arg == name) for name in changed]
+        values = [*after[count:], *changed.values()]
+        for value, points in zip(values, makers):
+            if reason := objection_to_returning(value):
+                self._blamed = sorted(points.intersection(self.inside))
+                refuse(reason)
+        return Exit(point, kept, tuple(changed)), values

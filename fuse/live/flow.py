@@ -1,0 +1,199 @@
+"""A function's bytecode as steps, with the stack and the live variables before each."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any, Literal, NamedTuple
+
+from bytecode import Bytecode
+from bytecode.instr import Instr, Label, TryBegin, TryEnd
+
+from fuse.ir.graph import Line
+
+NULL_IS_ON_TOP = sys.version_info >= (3, 13)
+"""Whether the NULL that a call needs lies above the callable, or below it."""
+
+CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+APPENDS = ("LIST_APPEND", "LIST_EXTEND", "SET_ADD", "SET_UPDATE", "MAP_ADD", "DICT_UPDATE", "DICT_MERGE")
+_MAKES_NOTHING = ("STORE_", "DELETE_", "POP_", "JUMP_", "RETURN_", "RAISE_", "RERAISE", "NOP", "END_FOR", *APPENDS)
+_PROLOGUE = ("MAKE_CELL", "COPY_FREE_VARS", "RESUME")
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_SEES_FRAME = frozenset(["locals", "vars", "dir", "eval", "exec", "breakpoint", "f_locals"])
+
+
+class Handler(NamedTuple):
+    target: Any
+    depth: int
+    push_lasti: bool
+
+
+class Slot(NamedTuple):
+    kind: Literal["value", "null", "private"]
+    """A private slot is the interpreter's own: an exception being handled, a variable that a comprehension hides."""
+    makers: frozenset[int]
+
+
+Stack = tuple[Slot, ...]
+
+
+@dataclass(eq=False)
+class Step:
+    """Instructions that nothing may come between."""
+
+    instructions: list[Instr]
+    handler: Handler | None
+    target: int | None = None
+
+    def __post_init__(self) -> None:
+        self.main = self.instructions[0 if self.instructions[0].name == "END_FOR" else -1]
+        self.name = self.main.name
+        self.arg: Any = self.main.arg
+
+    @property
+    def loads_method(self) -> bool:
+        is_flagged = self.name in ("LOAD_ATTR", "LOAD_SUPER_ATTR") and isinstance(self.arg, tuple) and self.arg[0]
+        return self.name == "LOAD_METHOD" or bool(is_flagged)
+
+    def effect(self, jumps: bool = False) -> int:
+        return sum(instruction.stack_effect(jumps) for instruction in self.instructions)
+
+    def made(self, jumps: bool = False) -> list[Any]:
+        """The kinds of the slots that it leaves on top of the stack."""
+        if self.loads_method or (self.name == "LOAD_GLOBAL" and self.arg[0]):
+            return ["value", "null"] if NULL_IS_ON_TOP else ["null", "value"]
+        if self.name == "FOR_ITER" and jumps:
+            return ["private"] * (self.effect(jumps) > 0)
+        if self.name in ("PUSH_NULL", "LOAD_FAST_AND_CLEAR"):
+            return ["null" if self.name == "PUSH_NULL" else "private"]
+        if self.name in ("UNPACK_SEQUENCE", "UNPACK_EX", "BEFORE_WITH"):
+            return ["value"] * (self.effect() + 1)
+        return [] if self.name.startswith(_MAKES_NOTHING) else ["value"]
+
+
+def can_be_split(code: CodeType) -> bool:
+    """Whether the code would behave the same if it were rewritten, and moved to another frame midway."""
+    is_ambiguous = set(code.co_varnames) & set(code.co_freevars)
+    return not (code.co_flags & _SUSPENDS or _SEES_FRAME.intersection(code.co_names) or is_ambiguous)
+
+
+class Flow:
+    """A *point* is the place before a step, and has the step's number."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.code = code
+        self.listing = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
+        steps = self._steps()
+        start = next(k for k, step in enumerate(steps) if step.name not in _PROLOGUE)
+        self.prologue, self.steps, self.start = [step.main for step in steps[:start]], steps, start
+        self.stacks = self._stacks()
+        self.live = self._liveness()
+
+    def _steps(self) -> list[Step]:
+        groups: list[tuple[list[Instr], TryBegin | None]] = []
+        places: dict[Any, int] = {}
+        block, previous = None, ""
+        for item in self.listing:
+            if isinstance(item, Label):
+                places[item] = len(groups)
+            elif isinstance(item, TryBegin | TryEnd):
+                block = item if isinstance(item, TryBegin) else None
+            elif isinstance(item, Instr):
+                if previous in ("KW_NAMES", "PRECALL") or (previous == "END_FOR" and NULL_IS_ON_TOP):
+                    groups[-1] = [*groups[-1][0], item], groups[-1][1] if previous == "END_FOR" else block
+                else:
+                    groups += [([part], block) for part in _unpaired(item)]
+                previous = item.name
+        return [
+            Step(
+                group,
+                block and Handler(places[block.target], block.stack_depth, block.push_lasti),  # type: ignore[arg-type]
+                places[group[0].arg] if group[0].has_jump() else None,
+            )
+            for group, block in groups
+        ]
+
+    def following(self, point: int) -> list[int]:
+        """Where a step that raises nothing can lead."""
+        step = self.steps[point]
+        return [point + 1] * (not step.main.is_final()) + ([] if step.target is None else [step.target])
+
+    def _stacks(self) -> dict[int, Stack]:
+        stacks: dict[int, Stack] = {self.start: ()}
+        pending = [self.start]
+        while pending:
+            point = pending.pop()
+            for other, stack in self._stacks_after(point, stacks[point]):
+                known = stacks.get(other, stack)
+                merged = tuple(Slot(a.kind, a.makers | b.makers) for a, b in zip(known, stack, strict=True))
+                if stacks.get(other) != merged:
+                    stacks[other] = merged
+                    pending.append(other)
+        return stacks
+
+    def _stacks_after(self, point: int, stack: Stack) -> Iterator[tuple[int, Stack]]:
+        step, makers = self.steps[point], frozenset([point])
+        if handler := step.handler:
+            yield handler.target, (*stack[: handler.depth], *[Slot("private", makers)] * (1 + handler.push_lasti))
+        for count, other in enumerate(self.following(point), step.main.is_final()):
+            if step.name == "COPY":
+                yield other, (*stack, stack[-step.arg])
+            elif step.name == "SWAP":
+                yield other, (*stack[: -step.arg], stack[-1], *stack[1 - step.arg : -1], stack[-step.arg])
+            else:
+                made = [Slot(kind, makers) for kind in step.made(jumps=count == 1)]
+                yield other, (*stack[: len(stack) + step.effect(jumps=count == 1) - len(made)], *made)
+
+    def _liveness(self) -> dict[int, frozenset[str]]:
+        """A name in a string counts as read throughout: `df.query("a > @limit")` looks in its caller's frame."""
+        texts = " ".join(step.arg for step in self.steps if step.name == "LOAD_CONST" and type(step.arg) is str)
+        quoted = frozenset(re.findall(r"\w+", texts)).intersection(self.code.co_varnames)
+        live = dict.fromkeys(self.stacks, quoted)
+        is_changing = True
+        while is_changing:
+            is_changing = False
+            for point in sorted(live, reverse=True):
+                step = self.steps[point]
+                names = quoted.union(*(live[other] for other in self.following(point)))
+                if step.name.startswith("LOAD_FAST"):
+                    names |= {step.arg} if isinstance(step.arg, str) else set()
+                elif step.name in ("STORE_FAST", "DELETE_FAST") and step.arg not in quoted:
+                    names -= {step.arg}
+                names |= live[step.handler.target] if step.handler else set()
+                is_changing |= names != live[point]
+                live[point] = names
+        return live
+
+    def is_open(self, point: int) -> bool:
+        """Whether a segment can start or end here."""
+        return point in self.stacks and all(slot.kind != "private" for slot in self.stacks[point])
+
+    def open_before(self, point: int) -> int:
+        return next(earlier for earlier in range(point, self.start - 1, -1) if self.is_open(earlier))
+
+    def reach(self, starts: Iterable[int], stops: Callable[[int], bool]) -> set[int]:
+        """The points that can be reached without running a step for which `stops` is true."""
+        found, pending = set(), list(starts)
+        while pending:
+            if (point := pending.pop()) not in found:
+                found.add(point)
+                pending += [] if stops(point) else self.following(point)
+        return found
+
+    def open_from(self, starts: Iterable[int]) -> set[int]:
+        return set(filter(self.is_open, self.reach(starts, self.is_open)))
+
+    def line(self, point: int) -> Line:
+        number = self.steps[point].main.lineno
+        return Line(self.code.co_filename, number if isinstance(number, int) else self.code.co_firstlineno)
+
+
+def _unpaired(instruction: Instr) -> list[Instr]:
+    """`LOAD_FAST_LOAD_FAST` and its like, as two."""
+    names = re.findall("(?:LOAD|STORE)_FAST", instruction.name)
+    if len(names) < 2:
+        return [instruction]
+    arguments: Any = instruction.arg
+    return [Instr(name, argument, location=instruction.location) for name, argument in zip(names, arguments)]

@@ -1,0 +1,279 @@
+"""What is known of one function in live mode: where it breaks, its segments, and the driver that uses them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from types import CellType, CodeType, FrameType, FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fuse.compiler import describe_failure
+from fuse.ir.call import Fallback, Guard, Held, Trace
+from fuse.ir.graph import Graph, Line
+from fuse.ir.program import Call, Check
+from fuse.live.driver import TABLE, Exit, Offer, Resume, driver_code
+from fuse.live.excerpt import WORKING, Excerpt, Stop, is_traceable, variables_of
+from fuse.live.flow import CALLS, Flow
+from fuse.profit import can_pay, for_sizes_like_these, saving
+from fuse.runtime.dispatcher import MISSED, Dispatcher
+from fuse.runtime.loader import LLVM_LOCK
+from fuse.runtime.variant import Variant
+from fuse.tracer.history import History
+
+if TYPE_CHECKING:
+    from fuse.live.session import Session
+
+FREE_TRACES, CALLS_PER_TRACE = 24, 1000
+FREE_FAILURES = 8
+"""Past this many, a segment whose runs fail more than one time in four is left to Python."""
+TRIAL_CALLS = 32
+"""A callee is run live this many times, and from then on only if it has reached a segment that may pay."""
+_ELSEWHERE = -1
+"""In place of an exit's number: the driver is out of date, and the result follows."""
+
+
+class Segment(Dispatcher):
+    """The compiled ways on from one entry."""
+
+    def __init__(self, routine: Routine, entry: int) -> None:
+        super().__init__(print)
+        self.routine, self.entry = routine, entry
+        self.names: list[str] = []
+        self.exits: list[Exit] = []
+        self.compiled: dict[Exit, Variant] = {}
+        """The newest variant with kernels for each exit."""
+        self._width = sum(slot.kind == "value" for slot in routine.flow.stacks[entry])
+        self._history = History()
+        self._traces = self._failures = 0
+
+    def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        routine, result = self.routine, None
+        frame = _driver_frame()
+        may_trace = self._traces < FREE_TRACES + self.counted_calls // CALLS_PER_TRACE
+        if self.entry in routine.segments and routine.session.may_compile(may_trace):
+            stack, variables = args[: self._width], variables_of(frame)
+            with LLVM_LOCK, routine.session.compiling():
+                variant = self._learn(stack, variables)
+            if variant:
+                result = self.run_variant(variant, (*stack, *map(variables.get, self.names)), {})
+        result = None if result is MISSED else result
+        return result if routine.is_current(frame.f_code) else (_ELSEWHERE, result)
+
+    def _learn(self, stack: tuple[Any, ...], variables: dict[str, Any]) -> Variant | None:
+        routine, compiler, count = self.routine, self.routine.session.compiler, len(self.names)
+        self._traces += 1
+        try:
+            traced = self._traced(stack, variables)
+            keywords = (*(f"operand {k}" for k in range(self._width)), *self.names)
+            variant = compiler.variant(traced, 0, keywords) if traced else None
+        except Exception as fault:
+            routine.retire(self.entry, Fallback(routine.flow.line(self.entry), compiler.excuse(fault)))
+            return None
+        if traced and variant:
+            earlier = self.variants if len(self.names) > count else ()
+            self.remove_variants(*earlier)
+            for one in (*earlier, variant):
+                self.add_variant(one, len(keywords), ())
+            if traced.graph.nodes:
+                self.compiled[self._exit] = variant
+        if len(self.names) > count:
+            routine.outdate()
+        return variant
+
+    def _traced(self, stack: tuple[Any, ...], variables: dict[str, Any]) -> Trace | None:
+        """Traces, and adds breaks, until the trace reaches one."""
+        routine, compiler = self.routine, self.routine.session.compiler
+        while self.entry in routine.segments:
+            excerpt, names = Excerpt(routine.flow, self.entry, routine.breaks), list(self.names)
+            compiler.traces += 1
+            traced = excerpt.trace(routine.space, stack, variables, names, self.exits, self._history)
+            if isinstance(traced, Stop):
+                refusal = traced.refusal
+                line = refusal.line if refusal.offset is not None or not traced.points else None
+                if not routine.add_breaks(traced.points, refusal.reason, line):
+                    routine.reasons[self.entry], self.names = Fallback(refusal.line, refusal.reason), names
+                    return _declining(refusal.guards)
+                continue
+            assert excerpt.exit
+            routine.add_breaks([excerpt.exit.point])
+            pays = saving(traced) > 0 or (compiler.is_strict and bool(traced.graph.nodes))
+            if not pays and not can_pay(traced) and not self.compiled:
+                routine.retire(self.entry)
+                return None
+            self.names, self._exit = names, excerpt.exit
+            if pays and excerpt.exit not in self.exits:
+                self.exits.append(excerpt.exit)
+                routine.outdate()
+            return traced if pays else _declining(for_sizes_like_these(traced.guards))
+        return None
+
+    def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:
+        routine = self.routine
+        self._failures += 1
+        if self._failures > FREE_FAILURES + self.counted_calls // 4:
+            failure = describe_failure(cause, routine.flow.line(self.entry))
+            with LLVM_LOCK:
+                calls = [p for p in routine.flow.stacks if routine.flow.steps[p].name in CALLS and cause]
+                if routine.add_breaks([p for p in calls if routine.flow.line(p) == failure.line], failure.reason):
+                    self.remove_variants(*self.variants)
+                    self._failures = 0
+                else:
+                    routine.retire(self.entry, failure)
+        return None
+
+
+def _declining(guards: tuple[Guard, ...]) -> Trace:
+    return Trace(guards, (), Graph(()), Held(None))
+
+
+def _driver_frame() -> FrameType:
+    frame = sys._getframe(1)
+    while TABLE not in frame.f_code.co_freevars:
+        assert frame.f_back
+        frame = frame.f_back
+    return frame
+
+
+class _Transfer(NamedTuple):
+    """A call's move to a newer driver. The list is emptied as that starts."""
+
+    driver: Callable[..., Any]
+    instance: Any
+    state: list[tuple[Any, ...]]
+
+
+def _follow(result: Any) -> Any:
+    while type(result) is _Transfer:
+        result = result.driver(result.instance, result.state)
+    return result
+
+
+class Callee:
+    """A call that is a break, and whose own Python code may have segments."""
+
+    def __init__(self, routine: Routine, point: int) -> None:
+        self.routine, self.point = routine, point
+        self.used: set[Routine] = set()
+        self._calls, self._gains = 0, True
+
+    def live(self, function: Any) -> Any:
+        self._calls += 1
+        if self._calls == TRIAL_CALLS and not self._has_gained():
+            self._gains = False
+            self.routine.callees.pop(self.point, None)
+            self.routine.outdate()
+        return self.routine.session.live(function, self.used) if self._gains else function
+
+    def _has_gained(self) -> bool:
+        found, pending = set(), list(self.used)
+        while pending:
+            if (routine := pending.pop()) not in found:
+                found.add(routine)
+                pending += [other for callee in list(routine.callees.values()) for other in list(callee.used)]
+        segments = (segment for routine in found for segment in list(routine.segments.values()))
+        return any(segment.counted_calls for segment in segments)
+
+
+class Routine:
+    def __init__(self, session: Session, code: CodeType, space: dict[str, Any]) -> None:
+        self.session, self.space, self.flow = session, space, Flow(code)
+        flow = self.flow
+        self.breaks = {flow.open_before(p) for p in flow.stacks if self._always_breaks(p)}
+        """Steps that only Python runs."""
+        self.reasons: dict[int, Fallback] = {}
+        self.segments: dict[int, Segment] = {}
+        """By entry: the point after each break, for as long as a segment there may pay."""
+        self.all_segments: dict[int, Segment] = {}
+        self.callees: dict[int, Callee] = {}
+        self._reached: set[int] = set()
+        self._codes: dict[Resume | None, tuple[CodeType, CellType]] = {}
+        handlers = {step.handler.target for p in flow.stacks if (step := flow.steps[p]).handler}
+        self._add_entries([flow.start, *handlers])
+        self._add_entries(p for point in self.breaks for p in flow.following(point))
+
+    def _always_breaks(self, point: int) -> bool:
+        """Each trip of a `while` is a segment, since the number of trips is rarely the same twice."""
+        flow, step = self.flow, self.flow.steps[point]
+        is_while = step.target is not None and step.target <= point and flow.steps[step.target].name != "FOR_ITER"
+        in_handler = any(flow.steps[m].handler for s in flow.stacks[point] if s.kind == "private" for m in s.makers)
+        return (is_while or not is_traceable(step)) and (flow.is_open(point) or not in_handler)
+
+    def add_breaks(self, points: Iterable[int], reason: str = "", line: Line | None = None) -> bool:
+        """Leave these steps to Python from now on. False if that is nothing new."""
+        flow = self.flow
+        pending = [flow.open_before(point) for point in points]
+        is_new = not self.breaks.issuperset(pending)
+        for point in pending if reason else ():
+            self.reasons.setdefault(point, Fallback(line or flow.line(point), reason))
+        while pending:
+            if (point := pending.pop()) in self._reached:
+                continue
+            self._reached.add(point)
+            self.breaks.add(point)
+            self.retire(point)
+            if flow.steps[point].name in CALLS:
+                self.callees[point] = Callee(self, point)
+            # A loop's iterator cannot leave a trace, so the loops around a break are Python's as well.
+            starts = [m for slot in flow.stacks[point] for m in slot.makers if flow.steps[m].name == "GET_ITER"]
+            pending += [p for m in starts if flow.steps[m + 1].name == "FOR_ITER" for p in (m, m + 1)]
+            pending += [m - 1 for m in starts if flow.steps[m - 1].name in CALLS and flow.is_open(m - 1)]
+            self._add_entries(flow.following(point))
+            self.outdate()
+        return is_new
+
+    def _add_entries(self, points: Iterable[int]) -> None:
+        flow = self.flow
+        for point in flow.open_from(points) - self.all_segments.keys() - self.breaks:
+            inside = flow.reach([point], self.breaks.__contains__) - self.breaks
+            if any(flow.steps[p].name.startswith(WORKING) for p in inside):
+                self.segments[point] = self.all_segments[point] = Segment(self, point)
+                self.outdate()
+
+    def retire(self, entry: int, reason: Fallback | None = None) -> None:
+        """Stop offering at an entry. Another way on from there may pay, so the next branch gets entries."""
+        flow = self.flow
+        if segment := self.segments.pop(entry, None):
+            segment.remove_variants(*segment.variants)
+            self.reasons.update({entry: reason} if reason else {})
+            for point in flow.reach([entry], lambda p: p in self.breaks or len(flow.following(p)) > 1):
+                if point not in self.breaks and len(flow.following(point)) > 1:
+                    self._add_entries(flow.following(point))
+            self.outdate()
+
+    def outdate(self) -> None:
+        self._codes = {}
+
+    def is_current(self, code: CodeType) -> bool:
+        return any(code is known for known, _ in list(self._codes.values()))
+
+    def driver(self, resume: Resume | None = None) -> tuple[CodeType, CellType]:
+        """The code, and the last cell of its closure."""
+        if found := self._codes.get(resume):
+            return found
+        with LLVM_LOCK:
+            table: list[Any] = [self._capture, _follow]
+
+            def place(function: Callable[..., Any]) -> int:
+                table.append(function)
+                return len(table) - 1
+
+            offers = {p: Offer(place(s.native_call()), (*s.names,), (*s.exits,)) for p, s in self.segments.items()}
+            callees = {point: place(callee.live) for point, callee in list(self.callees.items())}
+            found = self._codes[resume] = driver_code(self.flow, offers, callees, resume), CellType(tuple(table))
+            return found
+
+    def _capture(self, state: tuple[int, Any, tuple[Any, ...], tuple[CellType, ...]]) -> _Transfer:
+        point, result, stack, cells = state
+        code, variables = self.flow.code, variables_of(sys._getframe(1))
+        result = result[1] if result[0] == _ELSEWHERE else result
+        if result:
+            exit = self.all_segments[point].exits[result[0]]
+            kept = sum(slot.kind == "value" for slot in self.flow.stacks[point][: exit.kept])
+            split = len(result) - len(exit.names)
+            point, stack = exit.point, (*stack[:kept], *result[1:split])
+            variables.update(zip(exit.names, result[split:]))
+        names = tuple(name for name in code.co_varnames if name in variables and name not in code.co_cellvars)
+        resumed, table = self.driver(Resume(point, names))
+        instance = variables.get(code.co_varnames[0]) if "__class__" in code.co_freevars and code.co_argcount else None
+        driver = FunctionType(resumed, self.space, closure=(*cells, table))
+        return _Transfer(driver, instance, [(*stack, *(variables[name] for name in names))])

@@ -1,0 +1,122 @@
+"""Live mode for one decorated function: its routine, those of the helpers that it calls, and their time to compile."""
+
+import functools
+import sysconfig
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FunctionType, MethodType
+from typing import Any
+
+from fuse.compiler import Compiler
+from fuse.ir.call import Fallback
+from fuse.live.flow import can_be_split
+from fuse.live.routine import Routine
+from fuse.runtime.loader import LLVM_LOCK
+from fuse.runtime.variant import Note
+from fuse.tracer.membrane import is_foreign
+from fuse.tracer.outside import class_member
+
+FREE_SECONDS, COMPILE_SHARE = 1.0, 0.25
+"""One call compiles for this long, and beyond that for this share of its time. Later calls compile the rest."""
+MAX_ROUTINES = 256
+
+_LIBRARIES = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
+
+
+class Session:
+    def __init__(self, function: Callable[..., Any], compiler: Compiler) -> None:
+        self.function, self.compiler = function, compiler
+        self._package = _package(function)
+        self._routines: dict[tuple[int, int], Routine | None] = {}
+        self._kept: list[object] = []
+        """Everything whose id is in a key."""
+        self._spent = self._began = 0.0
+        self._last: tuple[Routine, FunctionType] | None = None
+
+    @functools.cached_property
+    def is_possible(self) -> bool:
+        used: set[Routine] = set()
+        self.live(self.function, used)
+        return bool(used)
+
+    def start(self) -> Callable[..., Any]:
+        """What to run for a call of the decorated function."""
+        self._spent, function = 0.0, self.function
+        if self._last and type(function) is FunctionType:
+            routine, driver = self._last
+            if (
+                driver.__code__ is routine.driver()[0]
+                and function.__code__ is routine.flow.code
+                and function.__defaults__ is driver.__defaults__
+                and function.__kwdefaults__ is driver.__kwdefaults__
+            ):
+                return driver
+        used: set[Routine] = set()
+        made: FunctionType = self.live(function, used)
+        self._last = (used.pop(), made) if used else None
+        return made
+
+    def live(self, function: Any, used: set[Routine]) -> Any:
+        """The callable with its Python code replaced by a driver, if it has any that is the user's."""
+        kind = type(function)
+        if kind is FunctionType:
+            key = id(function.__code__), id(function.__globals__)
+            routine = self._routines[key] if key in self._routines else self._routine(function, key)
+            if routine is None:
+                return function
+            used.add(routine)
+            code, table = routine.driver()
+            closure = (*(function.__closure__ or ()), table)
+            driver = FunctionType(code, routine.space, function.__name__, function.__defaults__, closure)
+            driver.__kwdefaults__, driver.__qualname__ = function.__kwdefaults__, function.__qualname__
+            return driver
+        if kind is functools.partial:
+            return functools.partial(self.live(function.func, used), *function.args, **function.keywords)
+        if kind is MethodType:
+            return MethodType(self.live(function.__func__, used), function.__self__)
+        call = class_member(kind, "__call__")
+        return MethodType(self.live(call, used), function) if type(call) is FunctionType else function
+
+    def _routine(self, function: FunctionType, key: tuple[int, int]) -> Routine | None:
+        code = function.__code__
+        is_library = code.co_filename.startswith(_LIBRARIES) and _package(function) != self._package
+        with LLVM_LOCK:
+            if key not in self._routines and len(self._routines) < MAX_ROUTINES:
+                is_ours = can_be_split(code) and not is_library and not is_foreign(function)
+                self._kept += code, function.__globals__
+                self._routines[key] = Routine(self, code, function.__globals__) if is_ours else None
+        return self._routines.get(key)
+
+    def may_compile(self, may_trace: bool) -> bool:
+        is_in_time = self._spent < FREE_SECONDS + COMPILE_SHARE * (time.monotonic() - self._began - self._spent)
+        return self.compiler.is_strict or (may_trace and (not self._spent or is_in_time))
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        start = time.monotonic()
+        self._began = self._began if self._spent else start
+        yield
+        self._spent += time.monotonic() - start
+
+    @property
+    def _all_routines(self) -> list[Routine]:
+        return list(filter(None, list(self._routines.values())))
+
+    @property
+    def kernel_calls(self) -> int:
+        return sum(s.kernel_calls for routine in self._all_routines for s in list(routine.all_segments.values()))
+
+    def notes(self) -> list[Note]:
+        """Of the segments that have kernels, in the order of the source."""
+        segments = [segment for routine in self._all_routines for _, segment in sorted(routine.segments.items())]
+        return [variant.note for segment in segments for variant in segment.compiled.values() if variant.note]
+
+    def fallbacks(self) -> list[Fallback]:
+        found = (reason for routine in self._all_routines for _, reason in sorted(routine.reasons.items()))
+        return list(dict.fromkeys(found))
+
+
+def _package(function: Any) -> str:
+    function = function.func if type(function) is functools.partial else function
+    return str(getattr(function, "__module__", "")).partition(".")[0]

@@ -23,6 +23,9 @@ PTR = np.dtype(object)
 Operand: TypeAlias = "Value | int | float"
 """A Python number stands for a constant of the other operand's type."""
 
+LINKED = "\n; linked module\n"
+"""Comes between a module's text and that of each module linked into it."""
+
 _ELEMENTS = {"b1": "i1", "f4": "float", "f8": "double", "O8": "ptr"}
 _COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
@@ -201,6 +204,8 @@ class Module:
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         """The text of each external function, global and metadata node, by name."""
+        self.linked: dict[str, str] = {}
+        """The text of the modules to optimise, link and inline into this one, by the function that each defines."""
 
     def function(self, name: str, result: DType | None, params: Sequence[DType], lanes: int = 1) -> Function:
         function = self.functions[name] = Function(self, name, result, params, lanes)
@@ -208,14 +213,14 @@ class Module:
 
     def __str__(self) -> str:
         declared = [text for name, text in self.declarations.items() if name not in self.functions]
-        return "\n".join([*declared, *map(str, self.functions.values())])
+        return LINKED.join(["\n".join([*declared, *map(str, self.functions.values())]), *self.linked.values()])
 
 
 class Function:
     def __init__(self, module: Module, name: str, result: DType | None, params: Sequence[DType], lanes: int) -> None:
         self.module, self.target, self.name, self.result = module, module.target, name, llvm_type(result, lanes)
         self.params = [Value(self, dtype, lanes, f"%p{k}") for k, dtype in enumerate(params)]
-        self.linkage = ""
+        self.linkage = self.attributes = ""
         self.lines: list[str] = ["entry:"]
         self.block = "entry"
         self._count = 0
@@ -224,7 +229,7 @@ class Function:
     def __str__(self) -> str:
         header = f"define {self.linkage} {self.result} @{self.name}({', '.join(map(str, self.params))})"
         width = f'"min-legal-vector-width"="{8 * self.target.vector_bytes}"'
-        return "\n".join([f"{header} nounwind {width} {{", *self.lines, "}"])
+        return "\n".join([f"{header} nounwind {width} {self.attributes}{{", *self.lines, "}"])
 
     def fresh(self, prefix: str) -> str:
         self._count += 1

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+from fuse.codegen.builder import LINKED
 from fuse.ir.target import Target
 
 
@@ -13,17 +14,49 @@ def target_machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     features = ",".join(f"+{feature}" for feature in sorted(target.features))
-    # The code arrives optimised, so no IR passes run. Level 0 aborts the process on AVX-512 masks.
+    # The code arrives optimised, so no IR passes run on ours. Level 0 aborts the process on AVX-512 masks.
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=features, opt=1, reloc="pic", codemodel="small"
     )
 
 
-def _parse(text: str, target: Target) -> Any:
+def _run_passes(module: Any, target: Target, only_inline: bool) -> None:
+    import llvmlite.binding as llvm
+
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    # Unrolling would take the loop over lanes apart before the vectoriser sees it.
+    options.loop_unrolling, options.loop_vectorization, options.slp_vectorization = False, True, False
+    with llvm.create_pass_builder(target_machine(target), options) as builder:
+        passes = llvm.create_new_module_pass_manager() if only_inline else builder.getModulePassManager()
+        if only_inline:
+            passes.add_always_inliner_pass()
+        passes.run(module, builder)
+        # llvmlite's own `close` finds a `_dispose` that frees nothing.
+        llvm.newpassmanagers.NewPassManager._dispose(passes)
+        passes.detach()
+
+
+def _link(text: str, target: Target) -> Any:
     import llvmlite.binding as llvm
 
     # A context of its own, so that the module's types and constants are freed with it.
-    module = llvm.parse_assembly(text, llvm.create_context())
+    context = llvm.create_context()
+    module, *others = (_parse(part, context, target) for part in text.split(LINKED))
+    for other in others:
+        _run_passes(other, target, only_inline=False)
+        names = [f.name for f in other.functions if not f.is_declaration and f.linkage == llvm.Linkage.external]
+        module.link_in(other)
+        for name in names:
+            module.get_function(name).linkage = "internal"
+    if others:
+        _run_passes(module, target, only_inline=True)
+    return module
+
+
+def _parse(text: str, context: Any, target: Target) -> Any:
+    import llvmlite.binding as llvm
+
+    module = llvm.parse_assembly(text, context)
     module.triple = target.triple
     module.data_layout = str(target_machine(target).target_data)
     module.verify()
@@ -31,8 +64,8 @@ def _parse(text: str, target: Target) -> Any:
 
 
 def compile_object(text: str, target: Target) -> bytes:
-    return bytes(target_machine(target).emit_object(_parse(text, target)))
+    return bytes(target_machine(target).emit_object(_link(text, target)))
 
 
 def compile_assembly(text: str, target: Target) -> str:
-    return str(target_machine(target).emit_assembly(_parse(text, target)))
+    return str(target_machine(target).emit_assembly(_link(text, target)))

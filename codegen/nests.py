@@ -24,6 +24,7 @@ from fuse.ir.index import (
     substitute,
 )
 from fuse.ir.loops import Value, streaming_alignment
+from fuse.ir.ops import UserOp
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Choose, Compute, Load, Number, Position
 
@@ -249,6 +250,9 @@ class NestWriter:
                 case Load():
                     values.append(next(loaded))
                 case Compute():
+                    if isinstance(term.op, UserOp) and max(a.lanes for a in args) > 1 and (mask := self.vectors.mask()):
+                        # The lanes past the end hold values on which the user's function might never return.
+                        args[-1] = self.writer.op("bitwise_and", args[-1], mask)
                     values.append(self.writer.op(term.op, *args, dtype=term.dtype))
                 case Choose():
                     values.append(self.vectors.choose(self.vectors.index(term.test), *args))

@@ -1,9 +1,10 @@
 """The table of scalar operations: one row gives every pass an operation's meaning, cost and identity."""
 
+import hashlib
 import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -94,13 +95,54 @@ OPS = {
 }
 
 
+USER_FUNCTION = "scalar"
+
+
+class UserOp(str):
+    """An op that is not in the table: a user's pure scalar function, which reads as its name and differs by its code.
+
+    Its operands are the function's, then a boolean; where that is false the function is not run, and the value is 0.
+    `code` is LLVM text that defines `i32 USER_FUNCTION(ptr result, ptr unused, operands...)`.
+    """
+
+    code: str
+    digest: str
+    row: Op
+
+    def __new__(cls, name: str, code: str, reference: Callable[..., Any], cost: float) -> Self:
+        # No pass may take it for the table's op of the same name.
+        op = super().__new__(cls, f"{name} (numba)" if name in OPS else name)
+        op.code, op.digest, op.row = code, hashlib.sha256(code.encode()).hexdigest()[:32], Op(name, reference, cost)
+        return op
+
+    def __eq__(self, other: object) -> bool:
+        return str.__eq__(self, other) is True and getattr(other, "digest", self.digest) == self.digest
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+    def __repr__(self) -> str:
+        """Cache keys are made of this."""
+        return f"UserOp({str(self)!r}, {self.digest})"
+
+
+def is_known(op: str) -> bool:
+    return op in OPS or isinstance(op, UserOp)
+
+
+def _row(op: str) -> Op:
+    return op.row if isinstance(op, UserOp) else OPS[op]
+
+
 def evaluate(op: str, args: Sequence[Any], dtype: DType) -> Array:
     """NumPy's value of the operation, as an array of `dtype`."""
     with np.errstate(all="ignore"):
         if op == "power" and dtype.kind == "i":
             # The tracer checks for negative exponents; the value there is arbitrary.
             args = [args[0], np.maximum(args[1], 0)]
-        result = np.asarray(OPS[op].reference(*args))
+        result = np.asarray(_row(op).reference(*args))
         if result.dtype.kind == "c" and dtype.kind not in "cb" and op == "cast":
             result = result.real
         return result.view(dtype) if op == "bitcast" else result.astype(dtype, copy=False)
@@ -115,7 +157,7 @@ def identity(op: str, dtype: DType) -> np.generic:
 
 def cost(op: str, dtype: DType, constant: Any = None) -> float:
     """In the units of `Op.cost`, for a result of `dtype`; `constant` is the last operand, if that is known."""
-    base = OPS[op].cost
+    base = _row(op).cost
     if constant is not None and dtype.kind in "iuf":
         if op == "divide" and abs(np.frexp(constant)[0]) == 0.5:
             base = 1

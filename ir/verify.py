@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fuse.ir import graph as g
 from fuse.ir import loops
 from fuse.ir.index import Axis, Index, Shape, atoms, total
-from fuse.ir.ops import BOOL, INT64, OPS
+from fuse.ir.ops import BOOL, INT64, OPS, UserOp, is_known
 from fuse.ir.plan import Kernel, Plan
 from fuse.ir.program import Call, all_steps
 from fuse.ir.stage import Compute, Load, Stage, Stages, Step, can_fail, indices, reads, writes
@@ -44,10 +44,10 @@ def verify_graph(graph: g.Graph) -> None:
 def _verify_node(node: g.Node) -> None:
     match node:
         case g.Map():
-            _require(node.op in OPS, node, f"has the unknown op {node.op}")
+            _require(is_known(node.op), node, f"has the unknown op {node.op}")
             _require(all(arg.shape == node.shape for arg in node.args), node, "broadcasts implicitly")
             alike = node.args[1:] if node.op == "where" else node.args[:1] if node.op == "ldexp" else node.args
-            _require(len({arg.dtype for arg in alike}) == 1, node, "casts implicitly")
+            _require(len({arg.dtype for arg in alike}) == 1 or isinstance(node.op, UserOp), node, "casts implicitly")
         case g.View():
             _require(len(node.index) == len(node.args[0].shape), node, "has an index of the wrong length")
             _require(_is_within(node.index, node.shape), node, "uses an axis that it does not have")
@@ -75,7 +75,7 @@ def _verify_node(node: g.Node) -> None:
 def _verify_stage(stage: Stage) -> None:
     for place, term in enumerate(stage.body):
         _require(all(arg < place for arg in term.args), stage, "uses a term before it is computed")
-        _require(not isinstance(term, Compute) or term.op in OPS, stage, "has an unknown op")
+        _require(not isinstance(term, Compute) or is_known(term.op), stage, "has an unknown op")
     for term in (*stage.body, stage.store):
         _require(_is_within(indices(term), stage.shape), stage, "uses an axis that it does not have")
         _require(not isinstance(term, Load) or len(term.index) == len(term.buffer.shape), stage, "has a bad index")

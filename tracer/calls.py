@@ -16,6 +16,7 @@ from fuse.tracer.numbers import Traced
 from fuse.tracer.operands import broadcast_into
 from fuse.tracer.recording import Abandon, attempt, current, refuse, reject
 from fuse.tracer.sizes import same_shape
+from fuse.tracer.vectorized import is_vectorized
 
 
 def call(target: Traced, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -36,7 +37,7 @@ def call(target: Traced, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
             return attempt(inner, *first, *args, **{**keywords, **kwargs})
         if issubclass(kind, Decorated):
             return attempt(target.read(getattr, "__wrapped__"), *args, **kwargs)
-        if target.is_constant and not is_python:
+        if target.is_constant and (not is_python or is_vectorized(function)):
             return _call_constant(function, args, kwargs)
     if not is_python:
         refuse(f"calls {dispatch.name_of(target.value) if isinstance(target, outside.Outside) else 'an object'}")
@@ -54,14 +55,15 @@ def _call_constant(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
 
 
 def is_traced(function: Any) -> bool:
-    return function in dispatch.IMPLEMENTATIONS or isinstance(function, np.ufunc) or externs.is_pure(function)
+    is_ufunc = isinstance(function, np.ufunc) or is_vectorized(function)
+    return function in dispatch.IMPLEMENTATIONS or is_ufunc or externs.is_pure(function)
 
 
 def call_traced(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call the tracer's version of one of NumPy's functions, or of an operator."""
     args = [membrane.lower(arg) for arg in args]
     kwargs = {name: membrane.lower(value) for name, value in kwargs.items()}
-    if isinstance(function, np.ufunc) and not function.signature:
+    if (isinstance(function, np.ufunc) and not function.signature) or is_vectorized(function):
         return membrane.lift(dispatch.call(function, *args, **kwargs))
     out = kwargs.pop("out") if "out" in kwargs and _has_out(function) else None
     result = _fused_or_extern(function, args, kwargs)

@@ -27,6 +27,7 @@ from fuse.tracer.inputs import admit_array, admit_scalar
 from fuse.tracer.numbers import Number, Traced, from_size
 from fuse.tracer.operands import from_real
 from fuse.tracer.recording import Found, current, refuse
+from fuse.tracer.vectorized import is_vectorized
 
 _SINGLETONS = (NoneType, bool, type(...), type(NotImplemented))
 _TEXT: tuple[type, ...] = (str, bytes)
@@ -44,7 +45,9 @@ def is_foreign(function: Any) -> bool:
         package = str(function.__globals__.get("__name__")).partition(".")[0]
         is_standard = package in sys.stdlib_module_names and function.__code__.co_filename.startswith(_STANDARD_FILES)
         return is_standard or package in ("numpy", "scipy", "numba", "fuse")
-    return type(function) is BuiltinFunctionType and isinstance(function.__self__, ModuleType | NoneType)
+    if type(function) is BuiltinFunctionType:
+        return isinstance(function.__self__, ModuleType | NoneType)
+    return is_vectorized(function)
 
 
 def is_bare_tuple(kind: type) -> bool:

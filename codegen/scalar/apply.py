@@ -11,7 +11,8 @@ from fuse.codegen.scalar.casts import cast
 from fuse.codegen.scalar.complex_functions import COMPLEX_FUNCTIONS
 from fuse.codegen.scalar.integers import BOOLEAN_OPS, INTEGER_OPS
 from fuse.codegen.scalar.number import Complex, Number
-from fuse.ir.ops import BOOL, DType
+from fuse.codegen.scalar.user import apply_user
+from fuse.ir.ops import BOOL, DType, UserOp
 
 _RELATIONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
 
@@ -55,6 +56,8 @@ _COMPLEX_OPS = {**complex_arithmetic.COMPLEX_ARITHMETIC_OPS, **COMPLEX_FUNCTIONS
 
 def apply(op: str, args: Sequence[Number], dtype: DType) -> Number:
     """Emit `op` into its operands' function. `dtype` is the type of the result."""
+    if isinstance(op, UserOp):
+        return apply_user(op, args, dtype)
     if op == "copy":
         return args[0]
     if op == "cast":

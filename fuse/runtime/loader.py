@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from fuse.codegen.builder import LINKED
 from fuse.codegen.machine import compile_object
 from fuse.ir.target import Target
 from fuse.runtime import disk_cache
@@ -20,6 +21,7 @@ LLVM_LOCK = threading.RLock()
 
 _LIBRARIES_PER_LINKER = 64
 _EXPORTED = re.compile(r"^define (?!\s*(?:internal|private)\b)[^@\n]*@([\w.$-]+)\(", re.MULTILINE)
+_NUMBA_HELPER = re.compile(r"^declare [^@\n]*@(numba_\w+)\(", re.MULTILINE)
 
 _loaded: weakref.WeakValueDictionary[bytes, "Library"] = weakref.WeakValueDictionary()
 _serials = itertools.count()
@@ -67,7 +69,16 @@ def compilations() -> int:
 
 def load_module(text: str, target: Target) -> Library:
     """The library of the functions that the text defines."""
-    return load(text.encode(), lambda: text, target, _EXPORTED.findall(text), {})
+    own, _, linked = text.partition(LINKED)
+    imports = {name: _registered_address(name) for name in _NUMBA_HELPER.findall(linked)}
+    return load(text.encode(), lambda: text, target, _EXPORTED.findall(own), imports)
+
+
+def _registered_address(name: str) -> int:
+    """Numba tells LLVM where its C helpers are; the system's linker cannot see them."""
+    import llvmlite.binding as llvm
+
+    return int(llvm.address_of_symbol(name))
 
 
 def load(

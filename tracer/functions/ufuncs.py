@@ -12,7 +12,7 @@ from fuse.ir.builder import uniform_value
 from fuse.ir.graph import Iota, Node
 from fuse.ir.index import Shape
 from fuse.ir.ops import BOOL, INT64, OPS, SPECIAL_COSTS, DType
-from fuse.tracer import externs, numbers
+from fuse.tracer import externs, numbers, vectorized
 from fuse.tracer.array import Array, Selection, computed, fresh, require
 from fuse.tracer.dispatch import call, implements
 from fuse.tracer.layout import elementwise_order, named_order
@@ -150,8 +150,10 @@ def _is_integer_array(value: Any) -> bool:
     return isinstance(value, Array) and value.dtype.kind in "iu"
 
 
-def _loop(ufunc: np.ufunc, operands: list[Any], types: Sequence[DType], shape: Shape) -> list[Node]:
-    """The results of one of NumPy's loops, whose operand and result types are `types`."""
+def _loop(
+    ufunc: np.ufunc, operands: list[Any], types: Sequence[DType], shape: Shape, needed: Node | None
+) -> list[Node]:
+    """The results of one of NumPy's loops, whose operand and result types are `types`, at least where `needed`."""
     if ufunc in COMPARISONS and all(kind_of(v) is int or _is_integer_array(v) for v in operands):
         for k, value in enumerate(operands):
             if kind_of(value) is int and types[k].kind in "iu" and not numbers.fits(value, types[k]):
@@ -161,6 +163,9 @@ def _loop(ufunc: np.ufunc, operands: list[Any], types: Sequence[DType], shape: S
     if ufunc is np.power and types[1].kind == "i":
         require(fresh(nodes[1]) >= 0, "raises an integer to a negative power")
     nodes = [builder().broadcast(node, shape) for node in nodes]
+    if vectorized.is_vectorized(ufunc):
+        active = builder().broadcast(needed or builder().constant(True), shape)
+        return [vectorized.call_loop(ufunc, nodes, active, types)]
     if ufunc is np.power:
         return [_power(*nodes)]
     if ufunc in COMPARISONS and types[0] != types[1]:
@@ -187,7 +192,10 @@ def apply(
     dtype: Any = None,
     casting: Any = "same_kind",
     order: Any = "K",
+    _selected: Node | None = None,
 ) -> Any:
+    if vectorized.is_opaque(ufunc):
+        refuse(f"calls {ufunc.__name__}, a parallel Numba ufunc that may have effects")
     if ufunc.signature:
         return externs.call(ufunc, *args)
     outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (None,) * ufunc.nout if out is None else (out,))
@@ -195,7 +203,8 @@ def apply(
         reject(f"calls {ufunc.__name__} with the wrong number of operands")
     if any(isinstance(arg, Selection) for arg in args) and where is True:
         given = [*args[: ufunc.nin], *filter(None, outs)]
-        return on_selections(functools.partial(apply, ufunc, dtype=dtype, casting=casting), given)
+        selected = next(arg.mask for arg in args if isinstance(arg, Selection))
+        return on_selections(functools.partial(apply, ufunc, dtype=dtype, casting=casting, _selected=selected), given)
     operands = [operand(arg) for arg in args[: ufunc.nin]]
     if ufunc is np.power:
         operands[1] = settle_exponent(operands[1])
@@ -210,12 +219,18 @@ def apply(
 
     options = {} if dtype is None else {"signature": (None,) * ufunc.nin + (as_dtype(dtype),) * ufunc.nout}
     kinds = (*map(_promoting_type, operands), *(a and a.dtype for a in outs))
-    types = [as_dtype(found) for found in attempt(ufunc.resolve_dtypes, kinds, casting=casting, **options)]
+    if vectorized.is_vectorized(ufunc):
+        if mask:
+            refuse("passes `where` to a ufunc of Numba's, which NumPy may reject")
+        resolved = vectorized.resolve(ufunc, kinds, [*operands, *outs], casting=casting, **options)
+    else:
+        resolved = attempt(ufunc.resolve_dtypes, kinds, casting=casting, **options)
+    types = [as_dtype(found) for found in resolved]
     arrays = [a for a in (*operands, *given, *mask) if isinstance(a, Array)]
     shape = broadcast_shapes([a.shape for a in arrays])
 
     results = []
-    for node, target in zip(_loop(ufunc, operands, types, shape), outs):
+    for node, target in zip(_loop(ufunc, operands, types, shape, _selected), outs):
         if target is None:
             target = computed(
                 node, elementwise_order(arrays, len(shape)) if order == "K" else named_order(order, len(shape))

@@ -132,17 +132,13 @@ def is_known(op: str) -> bool:
     return op in OPS or isinstance(op, UserOp)
 
 
-def _row(op: str) -> Op:
-    return op.row if isinstance(op, UserOp) else OPS[op]
-
-
 def evaluate(op: str, args: Sequence[Any], dtype: DType) -> Array:
     """NumPy's value of the operation, as an array of `dtype`."""
     with np.errstate(all="ignore"):
         if op == "power" and dtype.kind == "i":
             # The tracer checks for negative exponents; the value there is arbitrary.
             args = [args[0], np.maximum(args[1], 0)]
-        result = np.asarray(_row(op).reference(*args))
+        result = np.asarray((op.row if isinstance(op, UserOp) else OPS[op]).reference(*args))
         if result.dtype.kind == "c" and dtype.kind not in "cb" and op == "cast":
             result = result.real
         return result.view(dtype) if op == "bitcast" else result.astype(dtype, copy=False)
@@ -157,7 +153,10 @@ def identity(op: str, dtype: DType) -> np.generic:
 
 def cost(op: str, dtype: DType, constant: Any = None) -> float:
     """In the units of `Op.cost`, for a result of `dtype`; `constant` is the last operand, if that is known."""
-    base = _row(op).cost
+    if isinstance(op, UserOp):
+        # Fusion cuts a body by this cost, but a function that runs for long need not be long.
+        return min(op.row.cost, max(_UFUNCS_BY_COST))
+    base = OPS[op].cost
     if constant is not None and dtype.kind in "iuf":
         if op == "divide" and abs(np.frexp(constant)[0]) == 0.5:
             base = 1

@@ -92,6 +92,8 @@ def term_costs(terms: Sequence[Term]) -> list[float]:
     def cost(term: Term) -> float:
         if not isinstance(term, Compute):
             return not isinstance(term, Number)
+        if isinstance(term.op, ops.UserOp):
+            return term.op.row.cost
         last = terms[term.args[-1]]
         return ops.cost(term.op, term.dtype, last.value if isinstance(last, Number) else None)
 

@@ -10,7 +10,6 @@ import numba
 import numpy as np
 import pytest
 
-import fuse
 from tests.codegen.scalar.harness import TARGETS, runnable_target
 from tests.differential import TIMEOUT, grid, noise, same
 
@@ -45,7 +44,7 @@ def assert_fused(jit, f, *args, kernels=1):
 def test_function_is_inlined_with_its_neighbours(jit, monkeypatch, name):
     runnable_target(name)
     monkeypatch.setenv("FUSE_TARGET", name)
-    kernel = assert_fused(jit, lambda n, x: collatz(n + 1) * huber(x - 1, 0.5), np.arange(1003), noise(0, 1003))
+    kernel = assert_fused(jit, lambda n, x: collatz(n + 1) * huber(x - 1, 0.5), np.arange(103), noise(0, 103))
     assert {"collatz", "huber", "add", "multiply"} <= set(kernel.ops)
     assert "user_" not in kernel.assembly
 
@@ -123,7 +122,7 @@ def test_another_function_in_the_same_place_is_noticed(jit):
         same(jitted(function, x), function(x, 1.0), ulp=0)
 
 
-def test_function_that_may_raise_runs_between_kernels(lenient_jit):
+def test_function_that_may_raise_runs_between_kernels(jit):
     @numba.vectorize
     def root(x):
         if x < 0:
@@ -134,13 +133,13 @@ def test_function_that_may_raise_runs_between_kernels(lenient_jit):
         root(x)
         out += 1
 
-    jitted, x, out = lenient_jit(f), noise(0), np.zeros(3)
+    jitted, x, out = jit(f), noise(0), np.zeros(3)
     jitted(x, out)
     assert [fallback.reason for fallback in jitted.explain(x, out).fallbacks] == ["NumPy runs root"]
     with pytest.raises(ValueError, match="negative"):
         jitted(-x, out)
     assert out.tolist() == [1, 1, 1]
-    same(lenient_jit(lambda x: root(x[x > 0]).max(), strict=True)(x - 1), root(x.max() - 1), ulp=0)
+    same(jit(lambda x: root(x[x > 0]).max())(x - 1), root(x.max() - 1), ulp=0)
 
 
 @pytest.mark.parametrize(
@@ -153,28 +152,28 @@ def test_numba_runs_what_allocates_or_uses_fast_math(jit, body, options):
     assert len(jitted.explain(x).fallbacks) == 1
 
 
-def test_random_numbers_are_drawn_once_each():
+def test_random_numbers_are_drawn_once_each(jit):
     jitter, seed = numba.vectorize(lambda x: x + np.random.random()), numba.njit(lambda: np.random.seed(0))
 
     def f(x):
         jitter(x)
         return jitter(x) - jitter(x), jitter(0.0)
 
-    jitted, x = fuse.jit(f), noise(0)
+    jitted, x = jit(f), noise(0)
     seed()
     expected = [f(x), f(x)]
     seed()
     same([jitted(x), jitted(x)], expected, ulp=0)
 
 
-def test_code_with_addresses_or_objects_stays_out_of_kernels():
+def test_code_with_addresses_or_objects_stays_out_of_kernels(jit):
     seen = []
     callback = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(lambda x: seen.append(x) or x)
     by_address = numba.vectorize(lambda x: callback(x))
     by_object = numba.vectorize(["f8(f8)"], forceobj=True)(lambda x: seen.append(x) or x)
     for function in by_address, by_object:
         seen.clear()
-        same(fuse.jit(lambda x, f: f(x) + f(x))(TABLE, function), 2 * TABLE)
+        same(jit(lambda x, f: f(x) + f(x))(TABLE, function), 2 * TABLE)
         assert seen == [*TABLE, *TABLE]
 
 

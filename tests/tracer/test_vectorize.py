@@ -152,28 +152,31 @@ def test_numba_runs_what_allocates_or_uses_fast_math(jit, body, options):
     assert len(jitted.explain(x).fallbacks) == 1
 
 
-def test_random_numbers_are_drawn_once_each(jit):
+def test_random_numbers_are_drawn_once_each(lenient_jit):
     jitter, seed = numba.vectorize(lambda x: x + np.random.random()), numba.njit(lambda: np.random.seed(0))
 
     def f(x):
         jitter(x)
-        return jitter(x) - jitter(x), jitter(0.0)
+        return (jitter(x * x + 1) - jitter(x * x + 1)) * x + 2, jitter(0.0)
 
-    jitted, x = jit(f), noise(0)
+    jitted, x = lenient_jit(f), noise(0, 200_000)
     seed()
     expected = [f(x), f(x)]
     seed()
     same([jitted(x), jitted(x)], expected, ulp=0)
 
 
-def test_code_with_addresses_or_objects_stays_out_of_kernels(jit):
+def test_code_with_addresses_or_objects_stays_out_of_kernels(lenient_jit):
     seen = []
     callback = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(lambda x: seen.append(x) or x)
     by_address = numba.vectorize(lambda x: callback(x))
     by_object = numba.vectorize(["f8(f8)"], forceobj=True)(lambda x: seen.append(x) or x)
+    in_parallel = numba.vectorize(["f8(f8)"], target="parallel")(lambda x: x + np.random.random())
+    jitted = lenient_jit(lambda x: in_parallel(np.zeros(4)) + x, strict=True)
+    assert (jitted(TABLE) != jitted(TABLE)).all()
     for function in by_address, by_object:
         seen.clear()
-        same(jit(lambda x, f: f(x) + f(x))(TABLE, function), 2 * TABLE)
+        same(lenient_jit(lambda x, f: f(x) + f(x))(TABLE, function), 2 * TABLE)
         assert seen == [*TABLE, *TABLE]
 
 

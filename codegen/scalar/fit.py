@@ -76,8 +76,8 @@ FITS = {
         # An error counts in erf in proportion to erfc. The lesser power keeps the far end from drifting.
         unit=lambda x: mp.erfc(1 + x) ** -0.9,
     ),
-    "ERFC_TAIL": _tail("erfc(a) exp(a²)", 1, 9 / 16, 3, (0.283, 0.411), (9, 22)),
-    "NORMAL_TAIL": _tail("2 ndtr(-a) exp(a²/2)", 0.5, 51 / 64, 4, (0.292, 0.415), (9, 22)),
+    "ERFC_TAIL": _tail("erfc(a) exp(a²)", 1, 9 / 16, 3, (0.283, 0.411), (10, 22)),
+    "NORMAL_TAIL": _tail("2 ndtr(-a) exp(a²/2)", 0.5, 51 / 64, 4, (0.292, 0.415), (10, 22)),
 }
 
 

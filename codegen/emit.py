@@ -96,10 +96,7 @@ class _Emitter:
                 case loops.Write():
                     self._write(step)
                 case loops.Prefetch():
-                    hints = [
-                        self.function.constant(number, I32)
-                        for number in (0, int(__import__("os").environ.get("PF_HINT", 2)), 1)
-                    ]
+                    hints = [self.function.constant(number, I32) for number in (0, 2, 1)]
                     self.function.call("llvm.prefetch.p0", None, [self._address(step.place), *hints])
                 case loops.For():
                     self._loop(step)

@@ -147,7 +147,7 @@ def explanation(
         return Explanation(name, "live" if is_live else "numpy", [cause], retraces=retraces)
     parts = [_compiled(name, function, one) for one in session.notes()]
     breaks = session.fallbacks()
-    fallbacks = [cause] * all(one.line != cause.line for one in breaks) + breaks
+    fallbacks = [cause] * (not breaks or not refusal.guards) + breaks
     return Explanation(
         name,
         "live" if parts else "numpy",
@@ -190,7 +190,7 @@ def _compiled(name: str, function: Callable[..., Any], note: Note) -> Explanatio
     return Explanation(
         name,
         "replay",
-        [Fallback(step.line, f"NumPy runs {step.name}") for step in steps if isinstance(step, Call)],
+        list(dict.fromkeys(Fallback(step.line, f"NumPy runs {step.name}") for step in steps if isinstance(step, Call))),
         kernels,
         [describe(buffer) for buffer in temporaries],
         list(plan.refusals),

@@ -1,15 +1,17 @@
 """A function's bytecode as steps, with the stack and the live variables before each."""
 
+import dis
 import inspect
+import itertools
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any, Literal, NamedTuple
 
 from bytecode import Bytecode
-from bytecode.instr import Instr, Label, TryBegin, TryEnd
+from bytecode.instr import CellVar, Instr, Label, TryBegin, TryEnd
 
 from fuse.ir.graph import Line
 
@@ -21,7 +23,7 @@ APPENDS = ("LIST_APPEND", "LIST_EXTEND", "SET_ADD", "SET_UPDATE", "MAP_ADD", "DI
 _MAKES_NOTHING = ("STORE_", "DELETE_", "POP_", "JUMP_", "RETURN_", "RAISE_", "RERAISE", "NOP", "END_FOR", *APPENDS)
 _PROLOGUE = ("MAKE_CELL", "COPY_FREE_VARS", "RESUME")
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_SEES_FRAME = frozenset(["locals", "vars", "dir", "eval", "exec", "breakpoint", "f_locals"])
+_SEE_FRAME = ("locals", "eval", "exec", "breakpoint")
 
 
 class Handler(NamedTuple):
@@ -75,8 +77,15 @@ class Step:
 
 def can_be_split(code: CodeType) -> bool:
     """Whether the code would behave the same if it were rewritten, and moved to another frame midway."""
-    is_ambiguous = set(code.co_varnames) & set(code.co_freevars)
-    return not (code.co_flags & _SUSPENDS or _SEES_FRAME.intersection(code.co_names) or is_ambiguous)
+    # An inlined comprehension's variable may have a second slot, or become a cell for a while.
+    if code.co_flags & _SUSPENDS or set(code.co_varnames) & set(code.co_freevars) or "f_locals" in code.co_names:
+        return False
+    steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PRECALL")]
+    for step, following in itertools.pairwise(itertools.dropwhile(lambda step: step.opname != "RESUME", steps)):
+        name = step.argval if step.opname == "LOAD_GLOBAL" else None
+        if step.opname == "MAKE_CELL" or name in _SEE_FRAME or (name in ("vars", "dir") and following.opname == "CALL"):
+            return False
+    return True
 
 
 class Flow:
@@ -104,7 +113,7 @@ class Flow:
                 if previous in ("KW_NAMES", "PRECALL") or (previous == "END_FOR" and NULL_IS_ON_TOP):
                     groups[-1] = [*groups[-1][0], item], groups[-1][1] if previous == "END_FOR" else block
                 else:
-                    groups += [([part], block) for part in _unpaired(item)]
+                    groups += [([part], block) for part in _plain(item, self.code.co_cellvars)]
                 previous = item.name
         return [
             Step(
@@ -190,10 +199,13 @@ class Flow:
         return Line(self.code.co_filename, number if isinstance(number, int) else self.code.co_firstlineno)
 
 
-def _unpaired(instruction: Instr) -> list[Instr]:
-    """`LOAD_FAST_LOAD_FAST` and its like, as two."""
+def _plain(instruction: Instr, cells: Container[str]) -> list[Instr]:
+    """`LOAD_FAST_LOAD_FAST` and its like as two, and a load of an argument's cell marked as one of a cell."""
     names = re.findall("(?:LOAD|STORE)_FAST", instruction.name)
-    if len(names) < 2:
+    if "_".join(names) != instruction.name:
         return [instruction]
-    arguments: Any = instruction.arg
-    return [Instr(name, argument, location=instruction.location) for name, argument in zip(names, arguments)]
+    arguments: Any = instruction.arg if len(names) > 1 else [instruction.arg]
+    return [
+        Instr(name, CellVar(argument) if argument in cells else argument, location=instruction.location)
+        for name, argument in zip(names, arguments)
+    ]

@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 
 import fuse
+from fuse.ir.target import current_target
 from tests.differential import arrays_in, raised, relations, same
 from tests.programs.exactness import EXACT
 from tests.programs.generator import run
@@ -76,12 +77,12 @@ def _limit(reason):
     return limits[0]
 
 
-def compare(program, target):
+def compare(program, target=None, is_split=False):
     """Fails unless the program behaves as in NumPy. Returns "matched", "raised" or the limit that it ran into."""
     f, threads, verdict = run(program.function)["f"], fuse.get_num_threads(), "matched"
     fused = fuse.jit(f, strict=True)
     with (
-        mock.patch("fuse.compiler.current_target", lambda: targets()[target]),
+        mock.patch("fuse.compiler.current_target", lambda: targets()[target] if target else current_target()),
         np.errstate(all="ignore"),
         warnings.catch_warnings(action="ignore"),
     ):
@@ -92,7 +93,7 @@ def compare(program, target):
                     verdict = "raised"
                 elif not program.raises:
                     _compare_call(f, fused, call, program.tolerances)
-                    verdict = verdict if fused.explain().mode == "replay" else _limit(fused.explain().reason)
+                    verdict = verdict if is_split or fused.explain().mode == "replay" else _limit(fused.explain().reason)
         except fuse.FallbackError as refusal:
             verdict = _limit(refusal)
         finally:

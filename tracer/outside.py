@@ -152,6 +152,21 @@ class Outside(Object):
         self._check_lookup(name)
         return self.read(getattr, name)
 
+    def assign(self, name: str, value: Any) -> None:
+        member, kind = class_member(self.kind, name), self.kind
+        is_plain = member is _ABSENT or isinstance(member, types.MemberDescriptorType)
+        if is_plain and class_member(kind, "__setattr__") in _PLAIN_STORES and self._has_read(getattr, name, value):
+            # Were it the class's attribute that is read, the assignment would give the object one of its own.
+            membrane.ask(_is_absent, kind, current().held(kind), name)
+            return
+        refuse(f"assigns to the attribute {name} of a {kind.__name__}")
+
+    def _has_read(self, function: Any, key: Any, value: Any) -> bool:
+        """Whether the value is the array that was read from this place, as it is at the end of `self.x += 1`."""
+        recording = current()
+        found = recording.found.get(recording.apply(function, self.source, recording.held(key)))
+        return found is not None and found.stand_in is value and type(found.value) is np.ndarray
+
     def _check_lookup(self, name: str) -> None:
         """Refuse an attribute whose reading would run code."""
         value, kind = self.value, self.kind
@@ -174,6 +189,7 @@ class Outside(Object):
 
     def contents(self) -> Any:
         """A private copy of a collection, with every item admitted."""
+        current().check_items(len(self.value))
         if self.kind is list:
             return membrane.items_of(self.value, self.source)
         keys = self.read(tuple)
@@ -215,6 +231,10 @@ class Outside(Object):
             return self.ask(function)
         if name == "getitem" and type(others[0]) is not slice:
             return self.read(operator.getitem, operator.index(others[0]) if self.kind is list else _as_key(others[0]))
+        if name == "setitem" and self.kind in (list, dict) and type(others[0]) is not slice:
+            key = operator.index(others[0]) if self.kind is list else _as_key(others[0])
+            if self._has_read(operator.getitem, key, others[1]):
+                return None
         if name == "contains" and self.kind is not list:
             return self.ask(operator.contains, _as_key(others[0]))
         if name in _READING_OPERATORS and (name == "iter" or self.kind not in (set, frozenset)):

@@ -27,8 +27,10 @@ MAX_NODES = 60_000
 MAX_GUARDS = 5_000
 MAX_SECONDS = 5
 """Of the tracing thread's own processor time."""
-UNROLLED_NODES, UNROLLED_GUARDS, UNROLLED_SECONDS = 1500, 1000, 0.4
+UNROLLED_NODES, UNROLLED_GUARDS, UNROLLED_SECONDS = 800, 1000, 0.3
 """Past any of these a loop is not unrolled further: live mode compiles one trip instead."""
+UNROLLED_ITEMS = 64
+"""Of a collection from outside, or rows of an array."""
 MAX_GUARDED_VALUES = 4
 """A segment is held to a value only until it has seen this many; then the step that needs it is left to Python."""
 
@@ -137,6 +139,10 @@ class Recording:
         elif self.is_segment and isinstance(guard, Is) and isinstance(guard.other, Held):
             self.check_steady(self.place(guard.source), id(guard.other.value))
         self.guards.setdefault(guard, guard)
+
+    def check_items(self, count: int) -> None:
+        if count > UNROLLED_ITEMS and not self.is_patient:
+            refuse(f"takes more than {UNROLLED_ITEMS} items one by one")
 
     def check_steady(self, place: Hashable, value: Hashable) -> None:
         if self.is_segment and self.history.count(place, value) > MAX_GUARDED_VALUES:

@@ -115,7 +115,7 @@ class Excerpt:
         out.jump(out.labels[self.entry])
         for point in self._points:
             step, line = flow.steps[point], flow.line(point).number
-            out.location = InstrLocation(line, line, point, point)  # The columns tell which step was running.
+            out.location = InstrLocation(line, line, point, point + 256)  # The column tells which step was running.
             out.place(out.labels[point])
             if point not in inside:
                 out.emit("LOAD_CONST", point)

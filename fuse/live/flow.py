@@ -11,7 +11,7 @@ from types import CodeType
 from typing import Any, Literal, NamedTuple
 
 from bytecode import Bytecode
-from bytecode.instr import CellVar, Instr, Label, TryBegin, TryEnd
+from bytecode.instr import CellVar, Instr, InstrLocation, Label, TryBegin, TryEnd
 
 from fuse.ir.graph import Line
 
@@ -110,6 +110,7 @@ class Flow:
             elif isinstance(item, TryBegin | TryEnd):
                 block = item if isinstance(item, TryBegin) else None
             elif isinstance(item, Instr):
+                item.location = _writable(item.location)
                 if previous in ("KW_NAMES", "PRECALL") or (previous == "END_FOR" and NULL_IS_ON_TOP):
                     groups[-1] = [*groups[-1][0], item], groups[-1][1] if previous == "END_FOR" else block
                 else:
@@ -197,6 +198,12 @@ class Flow:
     def line(self, point: int) -> Line:
         number = self.steps[point].main.lineno
         return Line(self.code.co_filename, number if isinstance(number, int) else self.code.co_firstlineno)
+
+
+def _writable(location: InstrLocation | None) -> InstrLocation | None:
+    """`bytecode` writes a column from 128 to 255 as one byte, which CPython takes for the start of the next entry."""
+    is_far = location and 128 <= (location.end_col_offset or 0) < 256
+    return InstrLocation(location.lineno, location.lineno, None, None) if location and is_far else location
 
 
 def _plain(instruction: Instr, cells: Container[str]) -> list[Instr]:

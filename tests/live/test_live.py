@@ -279,3 +279,11 @@ def test_whole_program_gives_numpys_results_and_runs_kernels(name):
     for seed in (0, 0):
         program.check(f(*program.make(seed, 0.05)), program.function(*program.make(seed, 0.05)))
     assert f.stats().kernel_calls or "too small" in f.explain().reason
+
+
+def test_lines_are_right_after_a_long_line():
+    space = {}
+    exec(f"def f(x):\n    print(end='')\n    y = {' ' * 130}x * 2\n    print(end='')\n    return y[99]", space)
+    with pytest.raises(IndexError) as caught:
+        fuse.jit(space["f"])(grid(0))
+    assert traceback.extract_tb(caught.tb)[-1].lineno == 5

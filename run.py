@@ -1,6 +1,7 @@
-"""Sets up a virtual environment in `.venv`, then runs the example, the tests, the checks or the benchmark."""
+"""Sets up a virtual environment in `.venv`, then runs an example, the tests, the checks or a benchmark."""
 
 import argparse
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -13,8 +14,13 @@ PROGRAMS = Path(sysconfig.get_path("scripts", "venv", {"base": ENVIRONMENT}))
 
 TASKS = {
     "example": (".", [["python", "examples/layer_norm.py"]]),
+    "waves": (".[examples]", [["python", "examples/waves.py"]]),
+    "gpt2": (".[examples]", [["python", "examples/gpt2.py"]]),
+    "standardize": (".[examples]", [["python", "examples/standardize.py"]]),
     "test": (".[test]", [["pytest", "--numprocesses=auto"]]),
-    "check": (".[test]", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
+    "check": (".[check]", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
+    "wheel": (".[check]", [["python", ".ci/check_install.py"]]),
+    "endurance": (".[bench]", [["python", "-m", "benchmarks.endurance"]]),
     "bench": (".[bench]", [["python", "-m", "benchmarks"]]),
     "peers": (".[peers]", [["python", "-m", "benchmarks"]]),
 }
@@ -26,7 +32,7 @@ def main() -> int:
     parser.add_argument("options", nargs=argparse.REMAINDER, help="passed on to the task's last command")
     arguments = parser.parse_args()
     requirement, commands = TASKS[arguments.task]
-    if not (PROGRAMS / "pip").exists():
+    if not shutil.which("pip", path=PROGRAMS):
         venv.create(ENVIRONMENT, with_pip=True)
     install = ["python", "-m", "pip", "install", "--quiet", "--editable", requirement]
     for program, *words in [install, *commands[:-1], commands[-1] + arguments.options]:

@@ -43,7 +43,7 @@ def test_ctrl_c_stops_native_code_part_of_the_way(function):
             time.sleep(0.001)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    x, out = np.ones(500_000), np.zeros(500_000)
+    x, out = np.ones(200_000), np.zeros(200_000)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with ThreadPoolExecutor(1) as pool, pytest.raises(KeyboardInterrupt):

@@ -20,8 +20,6 @@ SPIN_NS = 60_000
 RELEASE_GIL_NS = 5_000
 ROUND_NS = 50_000_000
 """The work that each thread does, in a long launch, between two looks for a signal such as Ctrl-C."""
-ROUND_TILES = 4
-"""The fewest tiles that a round gives each thread, since all wait for the last."""
 UNIT_NS = 2_000
 UNITS_PER_SHARE = 64
 STACK_BYTES = 16 << 20
@@ -225,7 +223,8 @@ def launch_in_rounds(code: Code, task: Value, params: Value) -> int:
     """Launch some of the tiles at a time. In between the pool is idle, so a signal's handler may do anything."""
     kernel, tiles, scratch_bytes, work = code.fields(task, 4)
     threads = code.get(THREAD_LIMIT)
-    step = greatest(tiles.quotient(work.quotient(threads * ROUND_NS) + 1) + 1, threads * ROUND_TILES)
+    # Each thread gets the same number of tiles, since all wait for the last.
+    step = (tiles.quotient(work.quotient(ROUND_NS)) + 1) * threads
     part, shifted = code.local(4 * WORD), code.local(3 * WORD)
     with code.each((tiles + step - 1).quotient(step)) as number:
         code.fill(shifted, kernel, params, number * step)

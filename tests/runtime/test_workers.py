@@ -17,7 +17,7 @@ from fuse.ir.call import IsArray
 from fuse.ir.program import Launch
 from fuse.ir.target import AARCH64
 from fuse.runtime.library import runtime_text
-from fuse.runtime.workers import PARALLEL_NS, ROUND_NS, ROUND_TILES, SCRATCH_SLACK, WAKE_NS
+from fuse.runtime.workers import PARALLEL_NS, ROUND_NS, SCRATCH_SLACK, WAKE_NS
 from tests.runtime.handmade import N, Recorder, X, buffer, in_new_process, kernel, scale_variant, variant
 
 LONG = 10**7
@@ -139,7 +139,7 @@ def test_a_signal_ends_a_long_launch_after_the_round(threads):
             function(rows)
     finally:
         signal.signal(signal.SIGUSR1, before)
-    assert rows[:, 0].nonzero()[0].tolist() == list(range(ROUND_TILES))
+    assert rows[:, 0].nonzero()[0].tolist() == [0]
 
 
 def test_callers_share_the_pool(threads):

@@ -18,7 +18,7 @@ WAKE_NS = 50_000
 SPIN_NS = 60_000
 """How long a thread with nothing to do spins before it sleeps."""
 RELEASE_GIL_NS = 5_000
-ROUND_NS = 50_000_000
+ROUND_NS = 20_000_000
 """The work that each thread does, in a long launch, between two looks for a signal such as Ctrl-C."""
 UNIT_NS = 2_000
 UNITS_PER_SHARE = 64

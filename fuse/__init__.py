@@ -3,13 +3,20 @@
 from fuse.errors import CompilerWarning, FallbackError
 from fuse.jitted import Jitted, Stats, jit
 from fuse.runtime.threads import get_num_threads, set_num_threads
+from fuse.transformed import grad, value_and_grad, vjp, vmap
+from fuse.transforms.errors import TransformError
 
 __all__ = [
     "CompilerWarning",
     "FallbackError",
     "Jitted",
     "Stats",
+    "TransformError",
     "get_num_threads",
+    "grad",
     "jit",
     "set_num_threads",
+    "value_and_grad",
+    "vjp",
+    "vmap",
 ]

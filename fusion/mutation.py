@@ -22,7 +22,7 @@ def in_place_form(graph: g.Graph) -> g.Graph:
     Checks come before any store to an input, every output and check is a node with memory of its own, and
     each write is a chain of updates to its input.
     """
-    early = g.ancestors(graph.checks)
+    early = g.ancestors([*graph.checks, *g.fallible(graph.nodes)])
     late = set(graph.nodes).difference(early)
     order = early + sorted(late, key=lambda node: node.serial)
     last_user: LastUsers = {arg: node for node in order for arg in node.args}

@@ -1,6 +1,7 @@
 """Makes graph nodes, simplifying as it goes; equal nodes are one object."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from fuse.ir.graph import (
     Iota,
     Line,
     Map,
+    Mark,
     Node,
     Reduce,
     Repeat,
@@ -50,6 +52,16 @@ class GraphBuilder:
         self._locate, self._first_serial = locate, first_serial
         self._nodes: dict[object, Any] = {}
         self._made: set[Node] = set()
+        self._line: Line | None = None
+
+    @contextmanager
+    def at(self, line: Line) -> Iterator[None]:
+        """Give new nodes this line, and not the one that is running."""
+        before, self._line = self._line, line
+        try:
+            yield
+        finally:
+            self._line = before
 
     def __len__(self) -> int:
         return len(self._nodes)
@@ -67,7 +79,9 @@ class GraphBuilder:
         node: N | None = self._nodes.get(key)
         if node is None:
             serial = self._first_serial + len(self._nodes)
-            node = self._nodes[key] = kind(dtype, shape, args, *fields, serial=serial, line=self._locate())
+            node = self._nodes[key] = kind(
+                dtype, shape, args, *fields, serial=serial, line=self._line or self._locate()
+            )
             self._made.add(node)
         return node
 
@@ -106,6 +120,9 @@ class GraphBuilder:
         if op == "where" and values[0] is not None:
             return args[1 if values[0] else 2]
         return self._make(Map, dtype, shape, args, op)
+
+    def mark(self, node: Node, is_example: bool = False, tag: int | None = None) -> Mark:
+        return self._make(Mark, node.dtype, node.shape, [node], "copy", len(self) if tag is None else tag, is_example)
 
     def cast(self, node: Node, dtype: DType) -> Node:
         return node if node.dtype == dtype else self.map("cast", [node], dtype)

@@ -72,6 +72,15 @@ class Map(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Mark(Map):
+    """A copy that equals no other node, so that a transformation can tell what depends on one of its arguments."""
+
+    tag: int
+    is_example: bool
+    """Whether it stands for every example of a batch, in which case no finished graph may hold it."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class View(Node):
     """`args[0][index]` at each position: any slice, transpose, broadcast, reshape, roll or repeat."""
 
@@ -195,12 +204,17 @@ class Graph:
         return ancestors([*(o.node for o in self.outputs), *(n for w in self.writes for n in w), *self.checks])
 
 
-def ancestors(roots: Iterable[Node]) -> list[Node]:
-    """The roots and all that they depend on, in program order."""
+def ancestors(roots: Iterable[Node], skips: Callable[[Node], bool] | None = None) -> list[Node]:
+    """The roots and all that they depend on, in program order. The search does not enter a node that it `skips`."""
     found, pending = set(), list(roots)
     while pending:
         node = pending.pop()
-        if node not in found:
+        if node not in found and not (skips and skips(node)):
             found.add(node)
             pending.extend(node.args)
     return sorted(found, key=lambda node: node.serial)
+
+
+def fallible(nodes: Iterable[Node]) -> list[Node]:
+    """The externs, and the repeats that hold checks."""
+    return [node for node in nodes if isinstance(node, Extern) or (isinstance(node, Repeat) and node.body.checks)]

@@ -21,7 +21,7 @@ def interpret(graph: g.Graph, inputs: Sequence[Array], symbols: Mapping[str, int
     values: dict[g.Node, Any] = {}
     with np.errstate(all="ignore"):
         for node in graph.nodes:
-            values[node] = _evaluate(node, [values[arg] for arg in node.args], inputs, symbols)
+            values[node] = evaluate_node(node, [values[arg] for arg in node.args], inputs, symbols)
     if not all(isinstance(check, g.Extern | g.Repeat) or values[check] for check in graph.checks):
         raise CheckError
     for target, node in graph.writes:
@@ -82,7 +82,7 @@ def scatter(target: Array, index: Sequence[Array], value: Array, combiner: str |
         getattr(np, combiner).at(target, flat, value.ravel())
 
 
-def _evaluate(node: g.Node, args: list[Any], inputs: Sequence[Array], symbols: Mapping[str, int]) -> Any:
+def evaluate_node(node: g.Node, args: list[Any], inputs: Sequence[Array], symbols: Mapping[str, int]) -> Any:
     shape = concrete(node.shape, symbols)
     match node:
         case g.Input():

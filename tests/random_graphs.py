@@ -12,7 +12,7 @@ from fuse.codegen.lower import lower
 from fuse.codegen.program import generate
 from fuse.ir import call, interpret_loops, interpret_steps
 from fuse.ir.builder import GraphBuilder
-from fuse.ir.graph import Extern, Graph, Output, Repeat, Write, ancestors
+from fuse.ir.graph import Graph, Output, Write, ancestors, fallible
 from fuse.ir.index import Counter, Symbol, clamp, dense_strides, hint, piecewise, positions, product
 from fuse.ir.interpret_graph import concrete
 from fuse.ir.ops import BOOL, INT64
@@ -34,7 +34,7 @@ def runnable_targets():
 
 
 def _checks(nodes):
-    return tuple(node for node in nodes if isinstance(node, Extern) or (isinstance(node, Repeat) and node.body.checks))
+    return tuple(fallible(nodes))
 
 
 def _sorted_rows(x):

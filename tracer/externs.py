@@ -1,5 +1,6 @@
 """Pure NumPy functions that have no lowering: run now if their operands are constant, else as extern nodes."""
 
+import inspect
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from fuse.tracer.array import Array, Measured, Order, Selection, fresh
 from fuse.tracer.dispatch import name_of
 from fuse.tracer.known import constant_value
 from fuse.tracer.layout import order_of, stride_order
+from fuse.tracer.marks import marks
 from fuse.tracer.numbers import Number, Traced
 from fuse.tracer.operands import as_array, as_dtype, from_real
 from fuse.tracer.recording import attempt, builder, current, refuse
@@ -56,6 +58,10 @@ MAX_FOLDED_SIZE = 1 << 20
 
 
 METHODS = (np.ndarray.argsort, np.ndarray.argpartition, np.ndarray.searchsorted)
+
+
+DIFFERENTIABLE: dict[Any, Callable[..., Any]] = {}
+"""Versions that have derivatives. One may return None for arguments that it does not cover."""
 
 
 def is_pure(function: Any) -> bool:
@@ -123,6 +129,8 @@ def _template(value: Any, operands: list[Array]) -> Any:
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Trace a call whose results are new arrays, or a tuple of them."""
+    if marks().differentiated and function in DIFFERENTIABLE and (result := _differentiable(function, args, kwargs)):
+        return result
     name, operands = name_of(function).removeprefix("numpy."), list[Array]()
     template = _template((args, kwargs), operands)
 
@@ -136,6 +144,14 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if _is_listed(function, CONSTANT_ONLY):
         refuse(f"calls {name_of(function)} on values that change, and the shape of its result may depend on them")
     return _extern(name, run, operands, constants)
+
+
+def _differentiable(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        inspect.signature(DIFFERENTIABLE[function]).bind(*args, **kwargs)
+    except TypeError:
+        return None
+    return DIFFERENTIABLE[function](*args, **kwargs)
 
 
 def update(name: str, function: Any, target: Array, /, *args: Any, **kwargs: Any) -> None:

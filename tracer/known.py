@@ -8,11 +8,12 @@ import numpy as np
 
 from fuse.ir import ops
 from fuse.ir.builder import uniform_value
-from fuse.ir.graph import Constant, Empty, Extern, Graph, Input, Iota, Node, Output, Repeat, View
+from fuse.ir.graph import Constant, Empty, Extern, Graph, Input, Iota, Mark, Node, Output, Repeat, View
 from fuse.ir.index import Counter, Symbol, atoms, hint, product
 from fuse.ir.interpret_graph import interpret
 from fuse.tracer.array import Array
 from fuse.tracer.numbers import Number, compute, from_size, pin_until_changed
+from fuse.tracer.present import guessed, is_passing, value_of
 from fuse.tracer.recording import current, refuse, reject
 
 _MAX_NODES = 200
@@ -30,7 +31,7 @@ def _leaves(root: Node) -> tuple[list[Input], list[Symbol]] | None:
             if node not in current().scalars:
                 return None
             inputs.append(node)
-        if isinstance(node, Extern | Empty | Repeat) or len(seen) > _MAX_NODES:
+        if isinstance(node, Extern | Empty | Repeat | Mark) or len(seen) > _MAX_NODES:
             return None
         if hint(product(node.shape)) > MAX_CONSTANT_SIZE:
             return None
@@ -56,6 +57,8 @@ def constant_value(a: Array) -> ops.Array | None:
     node = a.node
     if isinstance(node, Constant):
         return node.value
+    if node.dtype.kind in "biu" and is_passing():
+        return np.array(value_of(node))
     return _run(node) if _leaves(node) == ([], []) else None
 
 
@@ -85,6 +88,7 @@ def as_number(a: Array) -> Any:
     if a.size != 1:
         reject("uses an array of several elements, or none, as one value")
     number = known_number(a)
+    number = guessed(a.node) if number is None else number
     if number is None:
         refuse("Python needs the value of an array")
     return number

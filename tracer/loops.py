@@ -16,7 +16,9 @@ from fuse.ir.index import Counter, Index, ceil_div, counters, hint
 from fuse.tracer import membrane, sizes
 from fuse.tracer.array import Buffer
 from fuse.tracer.bytecode import Loop
+from fuse.tracer.marks import check_no_example
 from fuse.tracer.numbers import MAX_SIZE, from_size
+from fuse.tracer.present import is_passing
 from fuse.tracer.recording import current, retry
 from fuse.tracer.trips import Scope, Site
 from fuse.tracer.variables import Tallies, Variables, measure_floats
@@ -28,7 +30,7 @@ LEAST_ROLLED = 17
 def rolled_range(frame: FrameType, loop: Loop, start: Index, stop: Index, step: int) -> Iterator[Any] | None:
     """The values of the loop's variable, or None if every trip is to be traced."""
     recording = current()
-    if max(abs(hint(start)), abs(hint(stop)), abs(step)) >= MAX_SIZE:
+    if is_passing() or max(abs(hint(start)), abs(hint(stop)), abs(step)) >= MAX_SIZE:
         return None
     site = recording.sites.setdefault((frame.f_code, frame.f_lasti), Site())
     count = ceil_div(stop - start if step > 0 else start - stop, abs(step))
@@ -99,6 +101,7 @@ def _close(counter: Counter, successors: dict[Buffer, Buffer]) -> None:
 def check_closed(graph: g.Graph) -> None:
     """Give up the attempt if the current scope's graph uses what a finished loop left behind."""
     recording = current()
+    check_no_example(graph)
     if not recording.counters:
         return
     for node in graph.nodes:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuse.tracer import calls, membrane, outside
+from fuse.tracer import calls, effects, membrane, outside
 from fuse.tracer.array import Array, Selection
 from fuse.tracer.dispatch import IMPLEMENTATIONS
 from fuse.tracer.numbers import Number, Traced, compute, kind_of, pin
@@ -31,28 +31,32 @@ class Proxy:
 
     def __getattribute__(self, name: str) -> Any:
         # `isinstance` asks for the class; the traced function cannot.
-        return Proxy if name == "__class__" else attribute(target_of(self), name)
+        target = target_of(self)
+        return Proxy if name == "__class__" else effects.attribute(target, name, lambda: attribute(target, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        target = target_of(self)
-        if isinstance(target, outside.Instance):
-            target.assign(name, value)
-        elif isinstance(target, Array) and name in ("real", "imag") and target.dtype.kind == "c":
-            attribute(target, name)[...] = value
-        else:
-            refuse(f"assigns to the attribute {name} of a {target.kind.__name__}")
+        effects.tried(lambda: _assign(target_of(self), name, value), setattr, (self, name, value))
 
     def __delattr__(self, name: str) -> None:
         refuse(f"deletes the attribute {name}")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         current().check_limits()
-        return calls.call(target_of(self), args, kwargs)
+        return effects.tried(lambda: calls.call(target_of(self), args, kwargs), self, args, kwargs)
 
 
 def target_of(value: Any) -> Any:
     """What a proxy stands for; any other value stands for itself."""
     return object.__getattribute__(value, "target") if type(value) is Proxy else value
+
+
+def _assign(target: Traced, name: str, value: Any) -> None:
+    if isinstance(target, outside.Instance):
+        target.assign(name, value)
+    elif isinstance(target, Array) and name in ("real", "imag") and target.dtype.kind == "c":
+        attribute(target, name)[...] = value
+    else:
+        refuse(f"assigns to the attribute {name} of a {target.kind.__name__}")
 
 
 def attribute(target: Traced, name: str) -> Any:
@@ -95,10 +99,12 @@ def _is_numeric(value: Any) -> bool:
 
 
 def _define(name: str, function: Callable[..., Any], reflected: bool = False) -> None:
-    def method(*operands: Any) -> Any:
+    def traced(operands: tuple[Any, ...]) -> Any:
         result = operate(name, function, operands, reflected)
-        if name in _CONVERSIONS:
-            return _plain(target_of(result)) if type(result) is Proxy else result
+        return _plain(target_of(result)) if name in _CONVERSIONS and type(result) is Proxy else result
+
+    def method(*operands: Any) -> Any:
+        result = effects.tried(lambda: traced(operands), function, operands[::-1] if reflected else operands)
         return iter(result) if name in ("iter", "reversed") else result
 
     setattr(Proxy, f"__{name}__", method)

@@ -15,6 +15,7 @@ import numpy as np
 from fuse.tracer import calls, dispatch, loops, membrane, outside, proxy
 from fuse.tracer.array import Array
 from fuse.tracer.bytecode import is_introspective, loop_after
+from fuse.tracer.intrinsics import SHADOWS as SHADOWS
 from fuse.tracer.numbers import Number, Traced, as_size, compute, is_number, kind_of, pin
 from fuse.tracer.recording import MAX_NODES, attempt, current, refuse, reject, user_frame
 
@@ -30,7 +31,7 @@ _AGNOSTIC: list[Any] = [
 ]
 """These reach their arguments only through special methods, so they run as they are, on proxies."""
 
-SHADOWS: dict[Any, Callable[..., Any]] = {function: function for function in _AGNOSTIC}
+SHADOWS.update({function: function for function in _AGNOSTIC})
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Iterable, Iterator
+from functools import partial
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -126,6 +127,8 @@ def _parts(value: Any) -> list[Any] | None:
         return [value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), *cells]
     if isinstance(value, Measured):
         return [value.array]
+    if isinstance(value, outside.Method) and isinstance(value.function, partial):
+        return [value.function.func, *value.function.args]
     return [value.kind, value.fields] if isinstance(value, outside.Instance) else None
 
 

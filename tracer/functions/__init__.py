@@ -3,6 +3,7 @@
 # Importing a family enters its functions in the dispatch table.
 from fuse.tracer.functions import (  # noqa: F401
     creation,
+    differentiable,
     elementwise,
     grids,
     indexing,

@@ -15,6 +15,7 @@ from fuse.tracer.functions.ufuncs import COMPARISONS, cast, settle_exponent
 from fuse.tracer.known import as_number, known_number
 from fuse.tracer.numbers import Number, compute, is_number, kind_of, varies_with_trip
 from fuse.tracer.operands import as_array, as_items, is_weak
+from fuse.tracer.present import can_guess
 from fuse.tracer.recording import refuse, reject
 from fuse.tracer.sizes import same_shape
 
@@ -91,11 +92,19 @@ def _update(function: Any, target: Any, other: Any) -> Any:
     return target
 
 
-def _on_measured(ufunc: np.ufunc, operands: Any) -> Measured:
+def _on_measured(ufunc: np.ufunc, operands: Any) -> Any:
     """Arithmetic on Python floats that come from arrays. Where Python might raise, the result is not finite."""
-    if ufunc in COMPARISONS or ufunc.nout > 1 or ufunc.nin != len(operands) or complex in map(kind_of, operands):
+    is_test = ufunc in COMPARISONS
+    if (
+        (is_test and not can_guess())
+        or ufunc.nout > 1
+        or ufunc.nin != len(operands)
+        or complex in map(kind_of, operands)
+    ):
         refuse("Python needs the value of an array")
     result = call(ufunc, *(cast(as_array(value, FLOAT64), FLOAT64) for value in operands))
+    if is_test:
+        return as_number(result)
     if ufunc not in (np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute):
         require(call(np.isfinite, result), "Python's arithmetic may raise")
     return Measured(result)
@@ -117,6 +126,12 @@ def _math(function: Callable[..., Any], *args: Any) -> Any:
 
 def _to_python(kind: Any, value: Any) -> Any:
     """`kind(value)`, or the value as the Python number of its own kind."""
+    real = value.array if isinstance(value, Measured) else value
+    if kind in (bool, int) and isinstance(real, Array) and real.dtype.kind == "f" and can_guess():
+        # The float differs in every call, and what Python makes of it seldom does.
+        if kind is int:
+            require(abs(real) < 2.0**63, "converts a float that is too large to an int")
+        value = cast(real, np.dtype(kind))
     if isinstance(value, Array):
         if value.shape and kind is not bool:
             reject("converts an array with axes to a number")

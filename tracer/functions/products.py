@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuse.ir import ops
-from fuse.ir.graph import Node
-from fuse.ir.index import Index, positions, product
+from fuse.ir.graph import Node, Reduce
+from fuse.ir.index import Index, counters, positions, product
 from fuse.ir.ops import BOOL
 from fuse.ir.target import current_target
 from fuse.tracer import externs, sizes
@@ -20,6 +19,8 @@ from fuse.tracer.functions.views import moveaxis, ravel, reshaped
 from fuse.tracer.layout import miniature, order_of
 from fuse.tracer.operands import as_array, as_axes, as_dtype, as_int, as_items, as_ndarray, one_or_many
 from fuse.tracer.recording import attempt, builder, current, refuse, reject
+from fuse.transforms import matrices
+from fuse.transforms.views import without_broadcast
 
 Labels = Sequence[Hashable]
 
@@ -34,11 +35,6 @@ def _arranged(factor: _Factor, labels: Labels, lengths: dict[Hashable, Index]) -
     shape = tuple(lengths[label] for label in labels)
     at = dict(zip(labels, positions(shape)))
     return builder().view(factor.node, shape, [at[label] for label in factor.labels])
-
-
-@np.errstate(all="ignore")
-def _matmul(a: ops.Array, b: ops.Array) -> tuple[ops.Array]:
-    return (np.matmul(a, b),)
 
 
 def _by_blas(factors: Sequence[_Factor], kept: Labels, lengths: dict[Hashable, Index]) -> Node | None:
@@ -56,11 +52,25 @@ def _by_blas(factors: Sequence[_Factor], kept: Labels, lengths: dict[Hashable, I
     stack = tuple(lengths[label] for label in batch)
     a = builder().reshape(_arranged(factors[0], [*batch, *rows, *depth], lengths), (*stack, m, k))
     b = builder().reshape(_arranged(factors[1], [*batch, *depth, *columns], lengths), (*stack, k, n))
-    extern = builder().extern("matmul", _matmul, [a, b])
-    current().scope.checks[extern] = None
-    result = builder().result(extern, 0, first.dtype, (*stack, m, n), range(len(stack) + 2))
+    result = matrices.matmul(builder(), a, b)
+    current().scope.checks[result.args[0]] = None
     labels = [*batch, *rows, *columns]
     return _arranged(_Factor(builder().reshape(result, tuple(map(lengths.__getitem__, labels))), labels), kept, lengths)
+
+
+def by_blas_if_large(node: Node) -> Node:
+    """The node, or BLAS's version of it if it is a contraction that a transformation has made large."""
+    if not matrices.is_contraction(node) or any(map(counters, node.args[0].shape)):
+        return node
+    assert isinstance(node, Reduce)
+    (terms,) = node.args
+    factors = [_Factor(*without_broadcast(builder(), factor)) for factor in terms.args]
+    kept = [axis for axis in range(len(terms.shape)) if axis not in node.axes]
+    lengths: dict[Hashable, Index] = dict(enumerate(terms.shape))
+    is_spanned = all(n == 1 or any(axis in f.labels for f in factors) for axis, n in lengths.items())
+    wanted = [axis for axis in kept if lengths[axis] != 1]
+    large = _by_blas(factors, wanted, lengths) if is_spanned else None
+    return builder().reshape(large, node.shape) if large else node
 
 
 def _contract(factors: Sequence[_Factor], kept: Labels, lengths: dict[Hashable, Index]) -> _Factor:

@@ -1,0 +1,262 @@
+"""`grad`, `value_and_grad`, `vjp` and `vmap`, and how a differentiated function answers a call."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from fuse.ir.call import Refusal
+from fuse.ir.graph import Line
+from fuse.ir.program import Call, Check
+from fuse.jitted import CALLS_PER_TRACE, FREE_TRACES, Jitted
+from fuse.runtime.dispatcher import MISSED
+from fuse.runtime.loader import LLVM_LOCK
+from fuse.runtime.variant import Note, Variant
+from fuse.tracer.decorated import Decorated
+from fuse.tracer.intrinsics import SHADOWS
+from fuse.transforms.examples import Mapping
+from fuse.transforms.trees import flatten
+
+Function = Callable[..., Any]
+
+_IS_SEARCHING: ContextVar[bool] = ContextVar("is_searching", default=False)
+
+
+class Transformed(Jitted[..., Any]):
+    """A compiled call of one of this module's functions, which the tracer has its own versions of."""
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        found: object = sys.modules.get(self.__module__)
+        for name in self.__qualname__.split("."):
+            found = getattr(found, name, None)
+        call = self.__wrapped__
+        assert isinstance(call, functools.partial)
+        return (
+            self.__qualname__ if found is self else (_transformed, (type(self), self.__name__, call.func, *call.args))
+        )
+
+    def __repr__(self) -> str:
+        return f"fuse.{self.__name__}"
+
+
+class Differentiated(Transformed):
+    """NumPy cannot answer for it. It has a variant for each path through the function, and else traces for one call."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function, strict=True)
+        self._function, self._is_disabled = self._once, False
+        self.__call__ = self._first_call  # type: ignore[method-assign]
+
+    def _trace(self, *args: Any) -> Any:
+        from fuse.tracer.present import GUESSING, Guessing
+
+        token = GUESSING.set(guessing := Guessing())
+        try:
+            traced = super()._trace(*args)
+        finally:
+            GUESSING.reset(token)
+        is_path = guessing.has_guessed and isinstance(traced, Refusal)
+        return Refusal((), traced.reason, traced.line, lasting=False) if is_path else traced  # type: ignore[union-attr]
+
+    def _once(self, /, *args: Any, **kwargs: Any) -> Any:
+        from fuse.tracer import effects, trace  # noqa: F401 (which loads the tracer)
+
+        line = self._line if self._line != Line() else _line_of(args[0])
+        token = _IS_SEARCHING.set(False)
+        try:
+            return effects.run_once(self.__wrapped__, args, kwargs, line)
+        finally:
+            _IS_SEARCHING.reset(token)
+
+    def _tried(self, variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The variant's answer, or `MISSED` if it is for other arguments or another path."""
+        token = _IS_SEARCHING.set(True)
+        try:
+            return self.run_variant(variant, args, kwargs)
+        finally:
+            _IS_SEARCHING.reset(token)
+
+    def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._traces >= FREE_TRACES + self.counted_calls // CALLS_PER_TRACE:
+            made: Variant | Refusal = Refusal((), "it needs a new trace too often", self._line, lasting=False)
+        else:
+            with LLVM_LOCK:
+                self._traces += 1
+                made = self._variant(args, kwargs)
+        if isinstance(made, Variant):
+            with np.errstate(all="ignore"):
+                result = self._tried(made, args, kwargs)
+            if result is not MISSED:
+                self.add_variant(made, len(args), tuple(kwargs))
+                return result
+        else:
+            self.last_variant, self._last_note = None, Note(made)
+            if made.lasting and not made.is_error:
+                variant = Variant(made)
+                variant.note = Note(made)
+                self.add_variant(variant, len(args), tuple(kwargs))
+        return self._once(*args, **kwargs)
+
+    def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:
+        if _IS_SEARCHING.get():
+            return MISSED
+        if cause is None:
+            with np.errstate(all="ignore"):
+                return self(*args, **kwargs)
+        failed = self.last_variant
+        for entry in self._entries:
+            if entry.variant is not failed and (entry.positional, entry.keywords) == (len(args), tuple(kwargs)):
+                result = self._tried(entry.variant, args, kwargs)
+                if result is not MISSED:
+                    # The next call probably takes the same path.
+                    self._entries = (entry, *(other for other in self._entries if other is not entry))
+                    return result
+        return self.miss(args, kwargs)
+
+
+def _code_of(function: Any) -> Any:
+    while isinstance(function, functools.partial | Decorated) and not hasattr(function, "__code__"):
+        function = function.func if isinstance(function, functools.partial) else function.__wrapped__
+    return getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+
+
+def _line_of(function: Any) -> Line:
+    code = None if isinstance(function, Pullback) else _code_of(function)
+    if code:
+        return Line(code.co_filename, code.co_firstlineno)
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") == __name__:
+        frame = frame.f_back
+    return Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _transformed(kind: type[Transformed], name: str, call: Function, function: Function, *options: Any) -> Transformed:
+    wrapper = functools.partial(call, function, *options)
+    functools.update_wrapper(wrapper, function, updated=())
+    # Its code gives `explain` and errors the user's names and line.
+    vars(wrapper).update({"__code__": code} if (code := _code_of(function)) else {}, __name__=name)
+    return kind(wrapper)
+
+
+def _name(transformation: str, function: Function) -> str:
+    if not callable(function):
+        raise TypeError(f"fuse.{transformation} takes a function, not {type(function).__name__}")
+    return f"{transformation}({getattr(function, '__name__', type(function).__name__)})"
+
+
+@functools.lru_cache(64)
+def _shared(call: Function, key: Hashable) -> Differentiated:
+    """For calls that come with no object to keep their variants. The user's function is an argument, and is guarded."""
+    return Differentiated(call)
+
+
+def _traced_as(name: str, *first: Any) -> Callable[[Function], Function]:
+    """Inside a trace, the function stands for the one of this name in `fuse.tracer.transforming`."""
+
+    def shadow(*args: Any, **kwargs: Any) -> Any:
+        from fuse.tracer import transforming
+
+        return transforming.enter(getattr(transforming, name), *first, *args, **kwargs)
+
+    def register(function: Function) -> Function:
+        SHADOWS[function] = shadow
+        return function
+
+    return register
+
+
+class Pullback:
+    """Maps a cotangent of a function's result to a tuple with one for each argument. `vjp` makes it."""
+
+    recorded: Hashable
+    values: tuple[Any, ...]
+    sizes: tuple[int, ...]
+
+    @_traced_as("pull")
+    def __call__(self, cotangent: Any) -> Any:
+        return _shared(Pullback.__call__, self.recorded)(self, cotangent)
+
+
+@_traced_as("differentiate")
+def _differentiate(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return _shared(_differentiate, _code_of(function))(function, *args, **kwargs)
+
+
+@_traced_as("vjp", Pullback)
+def _vjp(function: Function, /, *args: Any) -> Any:
+    return _shared(_vjp, _code_of(function))(function, *args)
+
+
+@_traced_as("map_over")
+def _map_over(function: Function, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any) -> Any:
+    mapping = Mapping(in_axes, out_axes, args, kwargs, lambda value: value, _line_of(function))
+    return mapping.looped(function, mapping.size(np.shape, operator.eq), np)
+
+
+def _argnums(argnums: Any) -> int | tuple[int, ...]:
+    try:
+        return (
+            tuple(map(operator.index, argnums))
+            if isinstance(argnums, tuple | list | range)
+            else operator.index(argnums)
+        )
+    except TypeError:
+        raise TypeError(f"argnums must be an int or a sequence of ints, not {argnums!r}") from None
+
+
+def _axes(axes: Any, name: str) -> Any:
+    leaves, tree = flatten(axes, lambda value: value)
+    if not all(isinstance(leaf, int | np.integer) and not isinstance(leaf, bool) for leaf in leaves):
+        raise TypeError(f"{name} must be an int, None, or containers of those, not {axes!r}")
+    return tree.filled(map(int, leaves))
+
+
+def grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Transformed:
+    """The compiled gradient of a function that returns one float, with respect to the arguments at `argnums`.
+
+    With `has_aux` the function returns `(value, aux)`, and its gradient `(gradient, aux)`.
+    """
+    options = _argnums(argnums), bool(has_aux), False
+    return _transformed(Differentiated, _name("grad", function), _differentiate, function, *options)
+
+
+def value_and_grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Transformed:
+    """As `grad`, but the result is `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`."""
+    options = _argnums(argnums), bool(has_aux), True
+    return _transformed(Differentiated, _name("value_and_grad", function), _differentiate, function, *options)
+
+
+def vjp(function: Function, *primals: Any, has_aux: bool = False) -> Any:
+    """`(function(*primals), pullback)`, or with `has_aux`, `(result, pullback, aux)`."""
+    _name("vjp", function)
+    return _vjp(function, bool(has_aux), *primals)
+
+
+def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Transformed:
+    """The compiled function that applies `function` along `in_axes` of its arguments and stacks along `out_axes`."""
+    options = _axes(in_axes, "in_axes"), _axes(out_axes, "out_axes")
+    return _transformed(Transformed, _name("vmap", function), _map_over, function, *options)
+
+
+def _made_in_trace(call: Function, function: Any, *options: Any, check: Function) -> Any:
+    from fuse.tracer import transforming
+
+    return transforming.bound(call, function, *transforming.checked(check, options))
+
+
+def _gradient_in_trace(with_value: bool, function: Any, argnums: Any = 0, has_aux: Any = False) -> Any:
+    return _made_in_trace(_differentiate, function, argnums, check=lambda a: (_argnums(a), bool(has_aux), with_value))
+
+
+SHADOWS[grad] = functools.partial(_gradient_in_trace, False)
+SHADOWS[value_and_grad] = functools.partial(_gradient_in_trace, True)
+SHADOWS[vjp] = lambda function, *primals, has_aux=False: SHADOWS[_vjp](function, bool(has_aux), *primals)
+SHADOWS[vmap] = lambda function, in_axes=0, out_axes=0: _made_in_trace(
+    _map_over, function, in_axes, out_axes, check=lambda i, o: (_axes(i, "in_axes"), _axes(o, "out_axes"))
+)

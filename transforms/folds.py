@@ -1,0 +1,71 @@
+"""The cotangent of the operand of a reduction or a scan."""
+
+from fuse.ir import graph as g
+from fuse.ir.builder import GraphBuilder
+from fuse.ir.index import Counter, counters, product
+from fuse.transforms.rewrite import loop_body
+from fuse.transforms.scalars import RULES
+from fuse.transforms.terms import Term
+from fuse.transforms.views import along, flipped, padded, stretched, transposed
+
+EXTREMES = ("maximum", "minimum", "fmax", "fmin")
+
+
+def of_reduction(b: GraphBuilder, node: g.Reduce, d: g.Node) -> g.Node:
+    x = Term(b, node.args[0])
+
+    def wide(folded: Term) -> Term:
+        return Term(b, stretched(b, folded.node, x.node.shape, node.axes))
+
+    def summed(terms: Term) -> Term:
+        return Term(b, b.reduce("add", terms.node, node.axes))
+
+    given = Term(b, d)
+    if node.combiner in EXTREMES:
+        is_best = x.test("equal", wide(Term(b, node)))
+        return wide(given / summed(x.like(1).where(is_best))).where(is_best).node
+    if node.combiner == "deviance":
+        count = b.cast(b.iota((), product(x.node.shape[axis] for axis in node.axes)), node.dtype)
+        return (wide(given * 2) * (x - wide(summed(x) / Term(b, b.broadcast(count, node.shape))))).node
+    if node.combiner == "multiply":
+        return (wide(given) * Term(b, _product_of_others(b, x.node, node.axes))).node
+    assert node.combiner in ("add", "dot")
+    return wide(given).node
+
+
+def _product_of_others(b: GraphBuilder, x: g.Node, axes: tuple[int, ...]) -> g.Node:
+    """What comes before each element times what comes after it; dividing the whole product would fail at a zero."""
+    order = [*(axis for axis in range(len(x.shape)) if axis not in axes), *axes]
+    moved, last = transposed(b, x, order), len(order) - len(axes)
+    rows = b.reshape(moved, (*moved.shape[:last], product(moved.shape[last:])))
+
+    def before(terms: g.Node) -> g.Node:
+        return b.scan("multiply", _delayed(b, terms, last, 1), last)
+
+    others = b.map("multiply", [before(rows), flipped(b, before(flipped(b, rows, last)), last)])
+    return transposed(b, b.reshape(others, moved.shape), [order.index(axis) for axis in range(len(order))])
+
+
+def _delayed(b: GraphBuilder, x: g.Node, axis: int, first: float) -> g.Node:
+    return padded(b, b.view(x, *along(x.shape, axis, x.shape[axis] - 1)), axis, 1, 0, first)
+
+
+def of_scan(b: GraphBuilder, node: g.Scan, d: g.Node) -> g.Node:
+    axis, shape = node.axis, node.shape
+    if node.combiner == "add":
+        return flipped(b, b.scan("add", flipped(b, d, axis), axis), axis)
+    earlier, later = (along(shape, axis, shape[axis] - 1, start) for start in (0, 1))
+    step = [Term(b, b.view(*view)) for view in ((node, *later), (node, *earlier), (node.args[0], *later))]
+    by_total, by_element = (rule(step[0].like(1), *step).node for rule in RULES[node.combiner] if rule)
+    return b.map("multiply", [_backwards(b, d, by_total, axis), padded(b, by_element, axis, 1, 0, 1)])
+
+
+def _backwards(b: GraphBuilder, d: g.Node, factors: g.Node, axis: int) -> g.Node:
+    """Solves `r[i] = d[i] + factors[i] * r[i + 1]` along the axis."""
+    depth = max((counter.depth + 1 for length in d.shape for counter in counters(length)), default=0)
+    counter, inner = Counter("step", factors.shape[axis], depth), GraphBuilder(lambda: d.line)
+    totals, weights = (inner.input(slot, d.dtype, node.shape) for slot, node in enumerate((d, factors)))
+    here, following = (along(d.shape, axis, 1, counter.trips - counter.expr - k) for k in (1, 0))
+    gain = inner.map("multiply", [inner.view(weights, *here), inner.view(totals, *following)])
+    updated = inner.store(totals, here[1], inner.map("add", [inner.view(totals, *here), gain]))
+    return b.carried(b.repeat(loop_body([g.Write(totals, updated)]), counter, [d, factors]), 0)

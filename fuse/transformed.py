@@ -7,11 +7,12 @@ import operator
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fuse.ir.call import Refusal
+from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
 from fuse.ir.program import Call, Check
 from fuse.jitted import CALLS_PER_TRACE, FREE_TRACES, Jitted
@@ -19,6 +20,7 @@ from fuse.runtime.dispatcher import MISSED
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Note, Variant
 from fuse.tracer.decorated import Decorated
+from fuse.tracer.history import History
 from fuse.tracer.intrinsics import SHADOWS
 from fuse.transforms.examples import Mapping
 from fuse.transforms.trees import flatten
@@ -30,6 +32,15 @@ _IS_SEARCHING: ContextVar[bool] = ContextVar("is_searching", default=False)
 
 class Transformed(Jitted[..., Any]):
     """A compiled call of one of this module's functions, which the tracer has its own versions of."""
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Trace | Refusal:
+        from fuse.tracer.trace import trace
+
+        # Whatever the size, a compiled call beats the other ways that there are.
+        return trace(self.__wrapped__, args, kwargs, history, "patient")
+
+    def _session(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Live mode would cut the function where a transformation needs it whole."""
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         found: object = sys.modules.get(self.__module__)
@@ -53,16 +64,16 @@ class Differentiated(Transformed):
         self._function, self._is_disabled = self._once, False
         self.__call__ = self._first_call  # type: ignore[method-assign]
 
-    def _trace(self, *args: Any) -> Any:
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Trace | Refusal:
         from fuse.tracer.present import GUESSING, Guessing
 
         token = GUESSING.set(guessing := Guessing())
         try:
-            traced = super()._trace(*args)
+            traced = super()._trace(args, kwargs, history)
         finally:
             GUESSING.reset(token)
-        is_path = guessing.has_guessed and isinstance(traced, Refusal)
-        return Refusal((), traced.reason, traced.line, lasting=False) if is_path else traced  # type: ignore[union-attr]
+        # Another path through the function may be free of the cause.
+        return replace(traced, lasting=False) if guessing.has_guessed and isinstance(traced, Refusal) else traced
 
     def _once(self, /, *args: Any, **kwargs: Any) -> Any:
         from fuse.tracer import effects, trace  # noqa: F401 (which loads the tracer)
@@ -88,6 +99,7 @@ class Differentiated(Transformed):
         else:
             with LLVM_LOCK:
                 self._traces += 1
+                self._compiler.traces += 1
                 made = self._variant(args, kwargs)
         if isinstance(made, Variant):
             with np.errstate(all="ignore"):

@@ -62,6 +62,8 @@ def run_once(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
             return real
     except Abandon:
         raise failure() from None
+    except TransformError as error:
+        raise error.with_traceback(None) from None  # It names the line; the frames are nearly all the tracer's.
     finally:
         ACTIVE.reset(token)
 
@@ -86,7 +88,7 @@ def attribute(target: Traced, name: str, read: Callable[[], Any]) -> Any:
 
 
 def tried(traced: Callable[[], Any], function: Any, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
-    """The result of `traced` or, if that is refused in a trace that is not kept, of the real call that it stands for."""
+    """The result of `traced` or, if a passing trace refuses that, of the real call that it stands for."""
     if not is_passing():
         return traced()
     recording = current()
@@ -128,7 +130,8 @@ def _for_real(function: Any, args: Sequence[Any], kwargs: dict[str, Any], error:
 def _is_harmless(function: Any, args: Sequence[Any]) -> bool:
     """Whether a value that is passed can come back only as its own stand-in, if at all."""
     if function in (setattr, operator.setitem):
-        return type(args[0]) is dict or (function is setattr and type(args[0]).__setattr__ is object.__setattr__)
+        is_plain = outside.class_member(type(args[0]), "__setattr__") is vars(object)["__setattr__"]
+        return is_plain if function is setattr else type(args[0]) in (dict, list)
     is_append = type(getattr(function, "__self__", None)) is list and function.__name__ == "append"
     return is_append or function in (*_SINKS, *_STEPS) or getattr(function, "__module__", None) == "logging"
 
@@ -167,7 +170,7 @@ class _Reals:
             recording.found_by_id.setdefault(id(real), Found(real, recording.held(real), value))
             return real
         if isinstance(target, outside.Instance) and self._is_result:
-            made = object.__new__(target.kind) if target.kind.__new__ is object.__new__ else target.kind()
+            made = target.kind.__new__(target.kind)  # type: ignore[call-overload]
             for name, field in target.fields.items():
                 object.__setattr__(made, name, self.of(field))
             return made

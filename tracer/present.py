@@ -94,6 +94,6 @@ def _window(node: g.View, source: ops.Array) -> ops.Array | None:
     steps = [[stride(part, Axis(k, length)) for part in node.index] for k, length in enumerate(node.shape)]
     if any(step is None for row in steps for step in row):
         return None
-    corner = source[(*(slice(hint(start), None) for start in compose(node.index, [0] * len(steps))), ...)]
+    key: Any = (*(slice(hint(start), None) for start in compose(node.index, [0] * len(steps))), ...)
     strides = [sum(hint(step or 0) * size for step, size in zip(row, source.strides)) for row in steps]
-    return np.lib.stride_tricks.as_strided(corner, [*map(hint, node.shape)], strides, writeable=False)
+    return np.lib.stride_tricks.as_strided(source[key], [*map(hint, node.shape)], strides, writeable=False)

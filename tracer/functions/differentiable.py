@@ -1,4 +1,4 @@
-"""Under differentiation, a few functions that are otherwise opaque externs are traced in forms that have derivatives."""
+"""Forms that have derivatives, for a few functions that are opaque externs unless they are being differentiated."""
 
 import functools
 from collections.abc import Callable

@@ -37,7 +37,8 @@ class Transformed(Jitted[..., Any]):
         from fuse.tracer.trace import trace
 
         # Whatever the size, a compiled call beats the other ways that there are.
-        return trace(self.__wrapped__, args, kwargs, history, "patient")
+        traced = trace(self.__wrapped__, args, kwargs, history, "patient")
+        return replace(traced, is_local=False) if isinstance(traced, Refusal) else traced
 
     def _session(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Live mode would cut the function where a transformation needs it whole."""

@@ -42,5 +42,6 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def name_of(function: Any) -> str:
-    module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", type(function).__name__)
+    module = getattr(function, "__module__", None)
+    name = getattr(function, "__qualname__", getattr(function, "__name__", type(function).__name__))
     return name if module in (None, "builtins") else f"{module}.{name}"

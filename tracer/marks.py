@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from fuse.ir.graph import Graph, Mark, Node, ancestors
+from fuse.tracer.array import Buffer
 from fuse.tracer.recording import Recording, current, retry
 from fuse.tracer.trips import Site
 from fuse.transforms.activity import active_nodes
@@ -19,13 +20,16 @@ class Marks:
     """How many mapped functions are running."""
     sites: dict[int, Site] = field(default_factory=dict)
     """The call of a mapped function that made each example, by the example's tag."""
+    buffers: WeakSet[Buffer] = field(default_factory=WeakSet)
+    """Those that the traced function has been given."""
 
 
 _marks: WeakKeyDictionary[Recording, Marks] = WeakKeyDictionary()
 
 
 def marks() -> Marks:
-    return _marks.setdefault(current(), Marks())
+    recording = current()
+    return _marks.get(recording) or _marks.setdefault(recording, Marks())
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import numpy as np
 from fuse.tracer import calls, effects, membrane, outside
 from fuse.tracer.array import Array, Selection
 from fuse.tracer.dispatch import IMPLEMENTATIONS
+from fuse.tracer.marks import marks
 from fuse.tracer.numbers import Number, Traced, compute, kind_of, pin
 from fuse.tracer.operands import is_weak
 from fuse.tracer.recording import current, refuse
@@ -28,6 +29,8 @@ class Proxy:
 
     def __init__(self, target: Traced) -> None:
         object.__setattr__(self, "target", target)
+        if isinstance(target, Array):
+            marks().buffers.add(target.buffer.owner)
 
     def __getattribute__(self, name: str) -> Any:
         # `isinstance` asks for the class; the traced function cannot.

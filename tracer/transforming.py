@@ -314,6 +314,7 @@ def _batched(function: Any, mapping: examples.Mapping, size: Index, site: Site) 
         mark = b.mark(b.view(batch, shape, [0, *positions(shape)]), is_example=True)
         batcher.batched[mark], marks().sites[mark.tag] = _fitted(batch, (size, *shape)), site
         parts[k] = computed(mark)
+    versions = {buffer: buffer.version for buffer in marks().buffers}
     given = [membrane.lift(parts[k]) if k in parts else leaf for k, leaf in enumerate(mapping.leaves)]
     results, tree, axes = mapping.call(functools.partial(attempt, function), given)
     if current().scope is not scope:
@@ -323,8 +324,10 @@ def _batched(function: Any, mapping: examples.Mapping, size: Index, site: Site) 
     nodes = {k: _array(r, "the result of a mapped function").node for k, r in enumerate(results) if is_array[k]}
     written = {k: part.node for k, part in parts.items() if part.buffer.version}
     owners = [a.buffer.owner for a in map(target_of, mapping.leaves) if isinstance(a, Array)]
-    if any(owners.count(wholes[k].buffer.owner) > 1 for k in written):
-        retry(site, unroll=True)
+    shared = [*versions, *(buffer for buffer, _ in current().buffers)]
+    is_aliased = any(owners.count(wholes[k].buffer.owner) > 1 for k in written)
+    if is_aliased or any(buffer.version != versions.get(buffer, 0) for buffer in shared):
+        retry(site, unroll=True)  # One example could see what another wrote.
     checks = [check for check in scope.checks if check.serial >= start]
     scope.checks = {check: None for check in scope.checks if check.serial < start}
     if hint(size):

@@ -26,12 +26,12 @@ def scalar(f):
     return weighted
 
 
-def check_gradient(f, *args, mode="replay", differentiated=None):
+def check_gradient(f, *args, is_compiled=True, differentiated=None):
     differentiated = differentiated or fuse.value_and_grad(f, range(len(args)))
     before = [np.copy(a) for a in args]
     value, gradients = differentiated(*args)
     assert all(map(np.array_equal, args, before))
-    assert differentiated.explain().mode == mode if mode == "numpy" else differentiated.last_variant.note.target
+    assert bool(differentiated.last_variant and differentiated.last_variant.note.target) == is_compiled
     np.testing.assert_allclose(value, f(*before), rtol=1e-10, atol=1e-12)
     assert [np.shape(g) for g in gradients] == [np.shape(a) for a in args]
     for seed in (1, 2):

@@ -134,7 +134,7 @@ def test_foreign_code_may_see_values_that_are_not_differentiated():
         return picked[0] * len(picked) + (x * scipy.special.gamma(data)).sum() + x[items[0]] * len(np.unique(data))
 
     data = np.array([1.0, 3, 3])
-    check_gradient(lambda x: f(x, data), np.array([-1.0, 2, 3]), mode="numpy")
+    check_gradient(lambda x: f(x, data), np.array([-1.0, 2, 3]), is_compiled=False)
 
 
 @pytest.mark.parametrize("prints", [False, True])

@@ -171,10 +171,10 @@ def test_large_products_go_to_blas(monkeypatch):
     monkeypatch.setattr("fuse.ir.target.Target.blas_threshold", lambda *_: (8, 0))
     x, w = normal(9, 10), normal(10, 11)
     explanation = check_gradient(lambda x, w: np.sin(x @ w).sum(), x, w).explain()
-    assert [fallback.reason for fallback in explanation.fallbacks] == ["NumPy runs matmul"] * 3
+    assert explanation.format_graph().count("name=matmul") == 3
     mapped = fuse.vmap(lambda row: row @ w)
     assert_allclose(mapped(x), x @ w)
-    assert len(mapped.explain().fallbacks) == 1
+    assert "name=matmul" in mapped.explain().format_graph()
 
 
 def test_gradient_ignores_errstate_and_disabling_and_pickles(monkeypatch):

@@ -8,9 +8,9 @@ from fuse.ir import ops
 from fuse.ir.builder import GraphBuilder
 from fuse.ir.graph import Graph, Output, ancestors
 from fuse.ir.interpret_graph import interpret
+from fuse.ir.target import current_target
 from fuse.ir.verify import verify_graph
 from fuse.pipeline import plan_graph
-from fuse.ir.target import current_target
 from fuse.transforms.batching import Batcher
 from fuse.transforms.errors import TransformError
 from fuse.transforms.reverse import Pass

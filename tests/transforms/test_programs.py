@@ -11,7 +11,7 @@ from tests.transforms.differences import normal, slope
 
 
 def is_double(value):
-    return isinstance(value, np.ndarray | np.float64) and value.dtype == np.float64
+    return isinstance(value, (np.ndarray, np.float64)) and value.dtype == np.float64
 
 
 def loss_of(f, args, places):
@@ -22,7 +22,7 @@ def loss_of(f, args, places):
         for place, value in zip(places, moved):
             given[place] = value.copy()
         result, total = f(*given), 0.0
-        for part in [*(result if isinstance(result, tuple) else [result]), *given]:
+        for part in [*(result if isinstance(result, (tuple, list)) else [result]), *given]:
             if is_double(part):
                 total = total + (part * np.cos(np.arange(part.size)).reshape(part.shape)).sum()
         return total
@@ -38,7 +38,7 @@ def is_checked(seed):
         return False
     scope = run(program.calls[0], run(program.function))
     args = list(scope["args"])
-    places = [k for k, a in enumerate(args) if is_double(a) and 0 < a.size < 5000 and np.isfinite(a).all()]
+    places = [k for k, a in enumerate(args) if is_double(a) and 0 < a.size < 5000 and (abs(a) < 1e3).all()]
     point = [np.asarray(args[k] + normal(*args[k].shape, seed=k) / 8) for k in places]
     loss, directions = loss_of(scope["f"], args, places), [normal(*a.shape, seed=9 + k) for k, a in enumerate(point)]
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import os
 import sys
+import time
 import types
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
-from fuse.compiler import Compiler, describe_failure
+from fuse.compiler import Cause, Compiler, describe_failure
 from fuse.errors import FallbackError
 from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
@@ -24,7 +25,8 @@ from fuse.tracer.decorated import Decorated
 from fuse.tracer.history import History
 
 if TYPE_CHECKING:
-    from fuse.explain import Explanation
+    from fuse.explain.explanation import Explanation
+    from fuse.explain.profile import Profile
     from fuse.live.session import Session
 
 P = ParamSpec("P")
@@ -82,7 +84,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """What a call with these arguments would do, without doing it; with none, what the last call did."""
         with LLVM_LOCK:
-            from fuse.explain import explanation  # It needs the whole compiler, which a call may not.
+            from fuse.explain.explanation import explanation  # It needs the whole compiler, which a call may not.
 
             note = None if args or kwargs else self.last_variant.note if self.last_variant else self._last_note
             if self._is_disabled:
@@ -91,6 +93,17 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
                 traced = self._trace(args, kwargs, self._history.copy())
                 note = self._compiler.note(traced, len(args), tuple(kwargs))._replace(types=_types(args, kwargs))
             return explanation(self.__name__, self.__wrapped__, note, list(self._notes), self._sessions.get(note.types))
+
+    def profile(self, /, *args: P.args, **kwargs: P.kwargs) -> Profile:
+        """Make this call, and report the time and bandwidth of each kernel."""
+        with self._compiler.timing():
+            start = time.perf_counter()
+            result = self(*args, **kwargs)
+            seconds = time.perf_counter() - start
+        with LLVM_LOCK:
+            from fuse.explain.profile import profile
+
+            return profile(self.__wrapped__, list(self._compiler.variants), result, seconds)
 
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         known = self.variants
@@ -124,6 +137,9 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
 
     def _add_refusal(self, args: tuple[Any, ...], kwargs: dict[str, Any], refusal: Refusal) -> None:
         session = self._session(args, kwargs) if refusal.is_local else None
+        self._compiler.log_fallback(
+            f"runs in {'live mode' if session else 'NumPy'}", Cause(refusal.line, refusal.reason)
+        )
         if session or not self._strict:
             # Live mode is right for any call, and checks for itself what it relies on.
             is_brief = session and not refusal.is_error
@@ -254,6 +270,9 @@ class Method(functools.partial[Any], Decorated, Generic[P, R]):
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         is_last_call = self.func.counted_calls and not args and not kwargs
         return self.func.explain(*(() if is_last_call else self.args), *args, **kwargs)
+
+    def profile(self, /, *args: P.args, **kwargs: P.kwargs) -> Profile:
+        return self.func.profile(*self.args, *args, **kwargs)
 
     def stats(self) -> Stats:
         return self.func.stats()

@@ -209,17 +209,19 @@ class _Translation:
         if 0 in node.shape or (is_unspecified and (not isinstance(node, g.Map) or node.op == "copy")):
             self.buffers.setdefault(node, _packed(node))
             return
-        body, at = draft.body, draft.at
+        body, at, nodes = draft.body, draft.at, (node, *(part for part, _ in draft.operands))
         if isinstance(node, g.Scatter):
             store = Load(self.buffers[node], draft.store_index)
-            stage = Stage("map", draft.shape, body.finish(draft.places[node.args[1], at]), store, node.line)
+            stage = Stage(
+                "map", draft.shape, body.finish(draft.places[node.args[1], at]), store, node.line, nodes=nodes
+            )
             self.steps += [refined(part) for part in _with_combiner(without_hazard(classified(stage)), node.combiner)]
             return
         inner = node.axes if isinstance(node, g.Reduce) else (node.axis,) if isinstance(node, g.Scan) else ()
         terms = body.finish(draft.places[node.args[0], at] if isinstance(node, STORED) else _term(node, draft, at))
         index = tuple(part for k, part in enumerate(at) if not (isinstance(node, g.Reduce) and k in inner))
         buffer = self.buffers.setdefault(node, _packed(node, natural_order(terms, index)))
-        stage = Stage("map", draft.shape, terms, Load(buffer, index), node.line)
+        stage = Stage("map", draft.shape, terms, Load(buffer, index), node.line, nodes=nodes)
         if isinstance(node, g.Reduce | g.Scan):
             numbers = tuple(axis.number for axis in stage.axes if axis.expr in [at[k] for k in inner])
             kind = "fold" if isinstance(node, g.Reduce) else "scan"

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from fuse.ir.graph import Graph, Line
 from fuse.ir.index import Index, Shape, Symbol
@@ -153,16 +153,6 @@ def sources_of(trace: Trace) -> Iterator[Source]:
             seen.add(source)
             pending += source.args if isinstance(source, Apply) else ()
             yield source
-
-
-class Fallback(NamedTuple):
-    """Something that is not compiled: one function, one step of Python, or the whole call."""
-
-    line: Line
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{self.line}: {self.reason}"
 
 
 @dataclass(frozen=True)

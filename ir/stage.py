@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, cast
 import numpy as np
 
 from fuse.ir import ops
-from fuse.ir.graph import Line
+from fuse.ir.graph import Line, Node
 from fuse.ir.index import Axis, Index, Lookup, Shape, atoms, dot, estimate, is_nonnegative, product
 from fuse.ir.ops import INT64, DType
 from fuse.ir.program import Buffer, Call, Check, Repeated
@@ -184,6 +184,8 @@ class Stage:
     inner: tuple[int, ...] = ()
     combiner: str | None = None
     folds_partials: bool = False
+    nodes: tuple[Node, ...] = ()
+    """Those of the graph that it computes, for `explain`."""
 
     def __repr__(self) -> str:
         return f"<stage {self.store.buffer}>"

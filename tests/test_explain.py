@@ -1,6 +1,11 @@
 """`explain` tells what a call does, and does nothing itself."""
 
+import inspect
+import logging
+import xml.etree.ElementTree as ET
+
 import numpy as np
+import pytest
 
 import fuse
 from benchmarks.workloads import layer_norm
@@ -21,7 +26,6 @@ def test_kernel_lists_its_ops_arrays_tiling_and_code():
     assert "reduce(" in plan.format_graph()
     assert "in scratch" in plan.format_plan()
     assert "multiply(" in kernel.loops
-    assert len(str(plan).splitlines()) == 6
 
 
 def test_explaining_changes_no_argument_and_no_counter():
@@ -94,3 +98,69 @@ def test_each_new_trace_says_what_changed():
         "the form of the call was (2 positional), now (2 positional, rate=)",
     ]
     assert "traced again because n was 3" in str(g.explain())
+
+
+def sorted_between(x, log):
+    y = np.exp(x) + 1
+    log.append(y)
+    z = np.sort(y * 2)
+    return z / z.sum()  # <script>alert("&amp;")</script> \N
+
+
+def test_text_groups_source_lines_by_kernel_with_their_traffic_and_gives_remedies():
+    f = fuse.jit(sorted_between)
+    f(grid(0, 1000), [])
+    plan, (source, first) = f.explain(), inspect.getsourcelines(sorted_between)
+    assert [[line.number - first for line in kernel.lines] for kernel in plan.kernels] == [[1], [3], [4]]
+    assert (plan.kernels[0].bytes_moved, plan.kernels[0].eager_bytes) == (2 * 8000, 4 * 8000 + 8)
+    assert "kernel 1: moves 16 kB where NumPy moves 32 kB" in str(plan)
+    assert all(text.strip() in str(plan) for text in source[1:])
+    assert [fallback.remedy.split()[0] for fallback in plan.fallbacks] == ["store", "nothing:"]
+
+
+def test_picture_has_a_cluster_for_each_kernel_and_keeps_the_users_text_as_text(tmp_path):
+    f = fuse.jit(sorted_between)
+    f(grid(0, 1000), [])
+    f.explain().save(tmp_path / "plan.svg")
+    elements = list(ET.parse(tmp_path / "plan.svg").iter())
+    texts = [element.text for element in elements if element.tag.endswith("}text")]
+    assert sum(element.get("class") == "cluster" for element in elements) == 3
+    assert {"kernel 1", "exp", "NumPy: sort", "add.reduce", "x: f64[1000]"} <= set(texts)
+    tips = [value for element in elements for name, value in element.items() if name.endswith("}title")]
+    assert any(tip.endswith('# <script>alert("&amp;")</script> \\N') for tip in tips)
+    f.explain().save(tmp_path / "plan.html")
+    assert "<svg" in (page := (tmp_path / "plan.html").read_text())
+    assert "<script" not in page
+    assert f.explain()._repr_html_() in page
+    with pytest.raises(ValueError, match=r"plan\.png"):
+        f.explain().save(tmp_path / "plan.png")
+
+
+@pytest.mark.parametrize("key", ["<<b>x</b>>", 'a"] "b', "\\G\\", "\x01é"])
+def test_any_key_can_name_an_array_in_the_picture(key):
+    svg = fuse.jit(lambda table: table[key] + 1).explain({key: grid(0)}).svg()
+    assert f"table[{key!r}]: f64[37]" in [element.text for element in ET.fromstring(svg).iter()]
+
+
+def test_profile_makes_the_call_and_counts_each_kernels_runs_and_bytes():
+    @fuse.jit
+    def f(x, steps):
+        for _ in range(steps):
+            x *= 0.5
+        return x.max()
+
+    for length in (10_000, 20_000, 80_000):
+        profile = f.profile(np.ones(length), 20)
+        assert profile.result == 0.5**20
+        rows = sorted((row.runs, round(row.bytes_moved / 8 / length)) for row in profile.kernels)
+        assert rows == [(1, 1), (20, 40)]
+        assert 0 < sum(row.seconds for row in profile.kernels) < profile.seconds
+    assert "x *= 0.5" in str(profile)
+
+
+def test_compiles_and_fallbacks_are_logged(caplog):
+    with caplog.at_level(logging.DEBUG, "fuse"):
+        fuse.jit(sorted_between)(grid(0, 1001), [])
+    messages = [(record.levelname, record.getMessage()) for record in caplog.records]
+    assert sum(level == "DEBUG" and "kernel(s) in" in text for level, text in messages) == 2
+    assert [text.split(": ")[-1] for level, text in messages if level == "INFO"] == ["calls list.append"] * 2

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fuse.compiler import describe_failure
-from fuse.ir.call import Fallback, Guard, Held, Trace
+from fuse.compiler import Cause, describe_failure
+from fuse.ir.call import Guard, Held, Trace
 from fuse.ir.graph import Graph, Line
 from fuse.ir.program import Call, Check
 from fuse.live.driver import TABLE, Exit, Offer, Resume, driver_code
@@ -67,7 +67,7 @@ class Segment(Dispatcher):
             keywords = (*(f"operand {k}" for k in range(self._width)), *self.names)
             variant = compiler.variant(traced, 0, keywords) if traced else None
         except Exception as fault:
-            routine.retire(self.entry, Fallback(routine.flow.line(self.entry), compiler.excuse(fault)))
+            routine.retire(self.entry, Cause(routine.flow.line(self.entry), compiler.excuse(fault)))
             return None
         if traced and variant:
             earlier = self.variants if len(self.names) > count else ()
@@ -91,7 +91,7 @@ class Segment(Dispatcher):
                 refusal = traced.refusal
                 line = refusal.line if refusal.offset is not None or not traced.points else None
                 if not routine.add_breaks(traced.points, refusal.reason, line):
-                    routine.reasons[self.entry], self.names = Fallback(refusal.line, refusal.reason), names
+                    routine.reasons[self.entry], self.names = Cause(refusal.line, refusal.reason), names
                     return _declining(refusal.guards)
                 continue
             assert excerpt.exit
@@ -180,7 +180,7 @@ class Routine:
         flow = self.flow
         self.breaks = {flow.open_before(p) for p in flow.stacks if self._always_breaks(p)}
         """Steps that only Python runs."""
-        self.reasons: dict[int, Fallback] = {}
+        self.reasons: dict[int, Cause] = {}
         self.segments: dict[int, Segment] = {}
         """By entry: the point after each break, for as long as a segment there may pay."""
         self.all_segments: dict[int, Segment] = {}
@@ -204,7 +204,7 @@ class Routine:
         pending = [flow.open_before(point) for point in points]
         is_new = not self.breaks.issuperset(pending)
         for point in pending if reason else ():
-            self.reasons.setdefault(point, Fallback(line or flow.line(point), reason))
+            self._note(point, Cause(line or flow.line(point), reason))
         while pending:
             if (point := pending.pop()) in self._reached:
                 continue
@@ -221,6 +221,10 @@ class Routine:
             self.outdate()
         return is_new
 
+    def _note(self, point: int, cause: Cause) -> None:
+        if self.reasons.setdefault(point, cause) is cause:
+            self.session.compiler.log_fallback("leaves compiled code", cause)
+
     def _add_entries(self, points: Iterable[int]) -> None:
         flow = self.flow
         for point in flow.open_from(points) - self.all_segments.keys() - self.breaks:
@@ -229,12 +233,13 @@ class Routine:
                 self.segments[point] = self.all_segments[point] = Segment(self, point)
                 self.outdate()
 
-    def retire(self, entry: int, reason: Fallback | None = None) -> None:
+    def retire(self, entry: int, reason: Cause | None = None) -> None:
         """Stop offering at an entry. Another way on from there may pay, so the next branch gets entries."""
         flow = self.flow
         if segment := self.segments.pop(entry, None):
             segment.remove_variants(*segment.variants)
-            self.reasons.update({entry: reason} if reason else {})
+            if reason:
+                self._note(entry, reason)
             for point in flow.reach([entry], lambda p: p in self.breaks or len(flow.following(p)) > 1):
                 if point not in self.breaks and len(flow.following(point)) > 1:
                     self._add_entries(flow.following(point))

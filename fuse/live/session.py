@@ -9,7 +9,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from fuse.compiler import Compiler
-from fuse.ir.call import Fallback
+from fuse.ir.graph import Line
 from fuse.live.flow import can_be_split
 from fuse.live.routine import Routine
 from fuse.runtime.loader import LLVM_LOCK
@@ -112,7 +112,7 @@ class Session:
         segments = [segment for routine in self._all_routines for _, segment in sorted(routine.segments.items())]
         return [variant.note for segment in segments for variant in segment.compiled.values() if variant.note]
 
-    def fallbacks(self) -> list[Fallback]:
+    def breaks(self) -> list[tuple[Line, str]]:
         found = (reason for routine in self._all_routines for _, reason in sorted(routine.reasons.items()))
         return list(dict.fromkeys(found))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from fuse.codegen import builder
 from fuse.ir.target import Target, named_target
-from fuse.runtime import arrays, capi, disk_cache, entry, loader, memory, threads, workers
+from fuse.runtime import arrays, capi, clocks, disk_cache, entry, loader, memory, threads, workers
 from fuse.runtime.capi import immortal
 from fuse.runtime.native import IMPORTS, Symbol
 
@@ -20,7 +20,7 @@ _EXPORTS = (
     arrays.new_array,
     arrays.new_view,
     arrays.adopt_array,
-    workers.launch,
+    clocks.timed_launch,
     workers.POOL,
     memory.BLOCKS,
     *memory.HANDLER_ROUTINES,

@@ -13,10 +13,11 @@ from fuse.ir.target import Target
 from fuse.runtime.arrays import POOLED_BYTES, adopt_array, new_array, new_view
 from fuse.runtime.assembler import Assembler, Operand
 from fuse.runtime.capi import ARRAY_DATA, PAYLOAD
+from fuse.runtime.clocks import CLOCK, timed_launch
 from fuse.runtime.guards import Guards
 from fuse.runtime.interpreter import ABANDON, CHOOSER, KERNEL_COUNT, RAISE, REFUSE, Op
 from fuse.runtime.loader import load_module
-from fuse.runtime.workers import SCRATCH_SLACK, launch
+from fuse.runtime.workers import SCRATCH_SLACK
 
 STACK_ARENA_BYTES = 4096
 
@@ -42,6 +43,8 @@ class Variant:
     @overload
     def __init__(self, trace: Trace, program: Program, target: Target, /) -> None: ...
     def __init__(self, trace: Trace | Refusal, program: Program | None = None, target: Target | None = None) -> None:
+        self.launches = [step for step in all_steps(program.steps if program else ()) if isinstance(step, Launch)]
+        self.clocks = np.zeros((len(self.launches), len(CLOCK)), np.int64)
         asm = Assembler()
         guards = Guards(asm)
         for guard in trace.guards:
@@ -54,7 +57,8 @@ class Variant:
             inputs = [asm.source(source) for source in trace.inputs]
             libraries = [load_module(text, target) for text in dict.fromkeys(program.modules)]
             asm.kept += libraries
-            kernels = {name: address for library in libraries for name, address in library.addresses.items()}
+            addresses = {name: address for library in libraries for name, address in library.addresses.items()}
+            kernels = {step: (addresses[step.function], asm.data(row)) for step, row in zip(self.launches, self.clocks)}
             _Steps(guards, program, inputs, kernels).assemble()
             asm.emit(Op.RETURN, asm.source(trace.result))
             asm.words[KERNEL_COUNT] = program.kernels
@@ -70,7 +74,10 @@ class Variant:
 class _Steps:
     """Assembles a program, which leaves its outputs in the assembler."""
 
-    def __init__(self, guards: Guards, program: Program, inputs: Sequence[Operand], kernels: Mapping[str, int]) -> None:
+    def __init__(
+        self, guards: Guards, program: Program, inputs: Sequence[Operand], kernels: Mapping[Launch, tuple[int, int]]
+    ) -> None:
+        """`kernels` has the addresses of each launch's code and clock."""
         self.asm, self.program, self.inputs, self.kernels = guards.assembler, program, inputs, kernels
         self.arrays = guards.arrays
         self.owners: dict[Buffer, Operand] = {}
@@ -146,9 +153,10 @@ class _Steps:
     def _run(self, step: Step) -> None:
         asm = self.asm
         match step:
-            case Launch(function, params, tiles, scratch_bytes, work):
-                task = asm.array([self.kernels[function], *map(asm.size, (tiles, scratch_bytes, work))])
-                asm.expect(1, launch, task, asm.array([self._word(param) for param in params]))
+            case Launch(_, params, tiles, scratch_bytes, work):
+                kernel, clock = self.kernels[step]
+                task = asm.array([kernel, *map(asm.size, (tiles, scratch_bytes, work))])
+                asm.expect(1, timed_launch, task, asm.array([self._word(param) for param in params]), clock)
             case Repeated():
                 with asm.repeat(step.counter):
                     self._run_all(step.steps)

@@ -121,7 +121,7 @@ class Base:
 class Derived(Base):
     def apply(self, x, log):
         y = super().apply(x - 1, log) * 2
-        return [super(Derived, self).apply(row + y[0], log) for row in y[:2]], super().apply(y, log)  # noqa: UP008
+        return [super(Derived, self).apply(row + y[0], log) for row in y[:2]], super().apply(y, log)
 
 
 def objects(x, n, log):

@@ -93,7 +93,9 @@ def compare(program, target=None, is_split=False):
                     verdict = "raised"
                 elif not program.raises:
                     _compare_call(f, fused, call, program.tolerances)
-                    verdict = verdict if is_split or fused.explain().mode == "replay" else _limit(fused.explain().reason)
+                    verdict = (
+                        verdict if is_split or fused.explain().mode == "replay" else _limit(fused.explain().reason)
+                    )
         except fuse.FallbackError as refusal:
             verdict = _limit(refusal)
         finally:

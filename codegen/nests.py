@@ -210,7 +210,8 @@ class NestWriter:
         unit = self.writer.literal(streaming_alignment(first.dtype, wide) - 1)
         head = self.writer.op("bitwise_and", self.vectors.first(-origin), unit)
         head = head if known_int(streams) else self.writer.op("where", streams, head, self.writer.literal(0))
-        alike = [t for t in large if (t.dtype.itemsize, t.buffer.bytes) == (first.dtype.itemsize, first.bytes)]
+        # The head is there only when the first buffer streams, so it serves only those that stream just then.
+        alike = [t for t in large if t.dtype.itemsize == first.dtype.itemsize and self.streams[t.buffer] is streams]
         return head, lambda target: target in alike and is_aligned(target, origin)
 
     def _point(self, work: Work, state: State) -> State:

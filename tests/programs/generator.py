@@ -118,7 +118,7 @@ class Draft:
             text = None
         try:
             is_kept = text and (self._write if family.writes else self._define)(text, family.rule, operands)
-        except (IndexError, ValueError, TypeError, OverflowError, AttributeError, Warning) as error:
+        except (IndexError, ValueError, TypeError, OverflowError, AttributeError, MemoryError, Warning) as error:
             if not isinstance(error, Warning) and r.random() > 0.95:
                 self.statements.append(text)
                 self.raises = True

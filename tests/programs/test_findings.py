@@ -111,3 +111,21 @@ def test_norm_takes_its_memory_order_from_the_converted_operand():
 
 def test_select_treats_a_python_int_that_does_not_fit_as_numpy_does():
     assert_matches("v = np.select([a < 0, a > 1], [a, 300])", "array(0, (9,), 'i1')")
+
+
+def test_output_streams_beside_a_temporary_that_is_too_small_to():
+    function = """def f(a):
+    p, q = a, a[::-1]
+    for i in range(18):
+        p, q = q, p - q
+    return [p, np.abs(a)]"""
+    calls = [f"args = [array(0, {shape}, 'f4')]" for shape in [(40, 9), (39, 10), (41, 22), (41, 43)]]
+
+    def check():
+        assert compare(Program(function, calls, [EXACT] * 2, raises=False), f"cramped {HOST}") == "matched"
+
+    in_children(check)
+
+
+def test_negative_power_of_no_integers_is_no_error():
+    assert_matches("v = a ** -2", "array(0, (3, 0), 'i4')")

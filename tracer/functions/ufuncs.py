@@ -160,7 +160,7 @@ def _loop(
                 sign = 1 if numbers.compute(operator.gt, value, 0) else -1
                 return [builder().full(shape, ufunc(0, sign) if k else ufunc(sign, 0), BOOL)]
     nodes = [convert(value, dtype) for value, dtype in zip(operands, types)]
-    if ufunc is np.power and types[1].kind == "i":
+    if ufunc is np.power and types[1].kind == "i" and 0 not in shape:
         require(fresh(nodes[1]) >= 0, "raises an integer to a negative power")
     nodes = [builder().broadcast(node, shape) for node in nodes]
     if vectorized.is_vectorized(ufunc):

@@ -7,19 +7,21 @@ import os
 import sys
 import time
 import types
+import warnings
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 from fuse.compiler import Cause, Compiler, describe_failure
-from fuse.errors import FallbackError
+from fuse.errors import CompilerWarning, FallbackError
 from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
 from fuse.ir.program import Call, Check
 from fuse.profit import for_sizes_like_these, saving
 from fuse.runtime.dispatcher import MAX_VARIANTS, MISSED, Dispatcher
 from fuse.runtime.loader import LLVM_LOCK
+from fuse.runtime.platforms import unsupported
 from fuse.runtime.variant import Note, Variant
 from fuse.tracer.decorated import Decorated
 from fuse.tracer.history import History
@@ -72,8 +74,8 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         self._traces = self._failures = 0
         self._last_note: Note | None = None
         self._notes: deque[Note] = deque(maxlen=MAX_VARIANTS)
-        self._is_disabled = os.environ.get("FUSE_DISABLE", "") not in ("", "0")
-        if self._is_disabled:
+        self._disabled_by = _disabled_by()
+        if self._disabled_by:
             self.__call__ = function  # type: ignore[method-assign]
 
     def stats(self) -> Stats:
@@ -87,8 +89,8 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             from fuse.explain.explanation import explanation  # It needs the whole compiler, which a call may not.
 
             note = None if args or kwargs else self.last_variant.note if self.last_variant else self._last_note
-            if self._is_disabled:
-                note = Note(Refusal((), "FUSE_DISABLE is set", self._line))
+            if self._disabled_by:
+                note = Note(Refusal((), self._disabled_by, self._line))
             elif note is None:
                 traced = self._trace(args, kwargs, self._history.copy())
                 note = self._compiler.note(traced, len(args), tuple(kwargs))._replace(types=_types(args, kwargs))
@@ -251,6 +253,17 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
 
 def _types(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[type, ...]:
     return tuple(map(type, (*args, *kwargs.values())))
+
+
+def _disabled_by() -> str | None:
+    return "FUSE_DISABLE is set" if os.environ.get("FUSE_DISABLE", "") not in ("", "0") else _warn_if_unsupported()
+
+
+@functools.cache
+def _warn_if_unsupported() -> str | None:
+    if reason := unsupported():
+        warnings.warn(f"{reason}, so decorated functions run in NumPy", CompilerWarning, stacklevel=5)
+    return reason
 
 
 def _fits(variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -62,7 +62,7 @@ class Differentiated(Transformed):
 
     def __init__(self, function: Function) -> None:
         super().__init__(function, strict=True)
-        self._function, self._is_disabled = self._once, False
+        self._function, self._disabled_by = self._once, None
         self.__call__ = self._first_call  # type: ignore[method-assign]
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Trace | Refusal:

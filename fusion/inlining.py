@@ -43,7 +43,8 @@ def size(node: g.Node) -> int:
 def own_cost(node: g.Node) -> float:
     if not isinstance(node, g.Map):
         return 0 if isinstance(node, g.View | g.Constant) else 1
-    return ops.cost(node.op, node.dtype, uniform_value(node.args[-1]))
+    last = node.args[-1]
+    return ops.cost(node.op, last.dtype if last.dtype.kind == "c" else node.dtype, uniform_value(last))
 
 
 class Inlining:

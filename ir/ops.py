@@ -152,10 +152,12 @@ def identity(op: str, dtype: DType) -> np.generic:
 
 
 def cost(op: str, dtype: DType, constant: Any = None) -> float:
-    """In the units of `Op.cost`, for a result of `dtype`; `constant` is the last operand, if that is known."""
+    """In the units of `Op.cost`. `dtype` is the result's, or a complex operand's; `constant` is a known last operand."""
     if isinstance(op, UserOp):
         # Fusion cuts a body by this cost, but a function that runs for long need not be long.
         return min(op.row.cost, max(_UFUNCS_BY_COST))
+    if op == "absolute" and dtype.kind == "c":
+        return cost("hypot", np.finfo(dtype).dtype)
     base = OPS[op].cost
     if constant is not None and dtype.kind in "iuf":
         if op == "divide" and abs(np.frexp(constant)[0]) == 0.5:

@@ -95,7 +95,11 @@ def term_costs(terms: Sequence[Term]) -> list[float]:
         if isinstance(term.op, ops.UserOp):
             return term.op.row.cost
         last = terms[term.args[-1]]
-        return ops.cost(term.op, term.dtype, last.value if isinstance(last, Number) else None)
+        return ops.cost(
+            term.op,
+            last.dtype if last.dtype.kind == "c" else term.dtype,
+            last.value if isinstance(last, Number) else None,
+        )
 
     return [cost(term) for term in terms]
 

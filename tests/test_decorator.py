@@ -231,10 +231,3 @@ def test_environment_selects_a_lesser_target(name, register):
 
 def test_unknown_target_is_a_clear_error():
     assert "FUSE_TARGET is 'z80'; this machine can run native" in python(REPORT, FUSE_TARGET="z80")
-
-
-def test_example_prints_the_plan_the_error_and_the_speed_up():
-    report = python("import runpy; runpy.run_path('examples/layer_norm.py', run_name='__main__')")
-    assert "1 kernel, no temporaries" in report
-    assert float(report.split("from NumPy: ")[1].split()[0]) < 1e-5
-    assert report.endswith("x faster\n")

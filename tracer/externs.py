@@ -136,6 +136,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     def run(*values: Any) -> Any:
         args, kwargs = _fill(template, values)
+        if getattr(function, "__objclass__", None) is np.ndarray:
+            return attempt(getattr(args[0], function.__name__), *args[1:], **kwargs)  # It may be a scalar's.
         return attempt(function, *args, **kwargs)
 
     constants = [constant_value(a) for a in operands]

@@ -11,7 +11,7 @@ from typing import Any
 
 from fuse.ir import graph as g
 from fuse.ir.builder import GraphBuilder
-from fuse.ir.call import Apply, Size, Source, Trace
+from fuse.ir.call import Size, Trace, sources_of
 from fuse.ir.index import Counter, Index, ceil_div, counters, hint
 from fuse.tracer import membrane, sizes
 from fuse.tracer.array import Buffer
@@ -118,13 +118,6 @@ def check_finished(trace: Trace) -> None:
     if recording.compares_identity and recording.counters:
         retry(*recording.counters.values(), unroll=True)
     check_closed(trace.graph)
-    fields = (getattr(guard, name, None) for guard in trace.guards for name in ("source", "other"))
-    pending: list[Source | None] = [*fields, *trace.inputs, trace.result] if recording.counters else []
-    seen = set()
-    while pending:
-        source = pending.pop()
+    for source in sources_of(trace) if recording.counters else ():
         if isinstance(source, Size):
             recording.check_running(source.size)
-        elif isinstance(source, Apply) and source not in seen:
-            seen.add(source)
-            pending += source.args

@@ -54,7 +54,7 @@ def target_of(value: Any) -> Any:
 
 
 def _assign(target: Traced, name: str, value: Any) -> None:
-    if isinstance(target, outside.Instance):
+    if isinstance(target, outside.Instance | outside.Outside):
         target.assign(name, value)
     elif isinstance(target, Array) and name in ("real", "imag") and target.dtype.kind == "c":
         attribute(target, name)[...] = value
@@ -125,6 +125,8 @@ for _name in _OTHERS:
     _define(_name, getattr(operator, _name))
 for _name, _function in _CONVERSIONS.items():
     _define(_name, _function)
-for _function in (abs, round, divmod, iter, reversed, math.floor, math.ceil, math.trunc):
+for _function in (abs, round, divmod, iter, next, reversed, math.floor, math.ceil, math.trunc):
     _define(_function.__name__, _function)
 _define("rdivmod", divmod, reflected=True)
+_define("enter", lambda manager: manager.__enter__())
+_define("exit", lambda manager, *error: manager.__exit__(*error))

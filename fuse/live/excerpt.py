@@ -13,9 +13,11 @@ from fuse.live.driver import Exit
 from fuse.live.flow import APPENDS, Flow, Step
 from fuse.live.writer import Writer
 from fuse.tracer import membrane
+from fuse.tracer.array import Selection
 from fuse.tracer.bytecode import is_introspective, scan
 from fuse.tracer.clone import Globals
 from fuse.tracer.history import History
+from fuse.tracer.proxy import target_of
 from fuse.tracer.recording import attempt, current, refuse, retry
 from fuse.tracer.results import holds_outside, objection_to_returning
 from fuse.tracer.trace import trace_body
@@ -53,6 +55,7 @@ class Stop(NamedTuple):
 
     refusal: Refusal
     points: list[int]
+    is_incidental: bool = False
 
 
 class _Unread:
@@ -89,6 +92,7 @@ class Excerpt:
         self.exit: Exit | None = None
         """Where the last trace ended."""
         self._blamed: list[int] = []
+        self._is_incidental = False
 
     def _trusts_given(self, point: int) -> bool:
         """Whether the step takes the type of an operand for granted, which may be a stand-in from the entry's stack."""
@@ -150,7 +154,7 @@ class Excerpt:
         untouched = sum(slot.kind == "value" for slot in self.flow.stacks[self.entry][: self._floor()])
 
         def body() -> tuple[Any, ...]:
-            self._blamed = [self.entry]
+            self._blamed, self._is_incidental = [self.entry], False
             below = [_Unread(value) for value in stack[:untouched]]
             below += [membrane.admit(stack[k], Argument(k)) for k in range(untouched, len(stack))]
             given = {name: _Unread(variables.get(name, _UNBOUND), name, read, len(stack)) for name in names}
@@ -167,7 +171,7 @@ class Excerpt:
         if isinstance(traced, Trace):
             return traced
         if traced.offset is None:
-            return Stop(traced, self._blamed)
+            return Stop(traced, self._blamed, self._is_incidental)
         point = next(itertools.islice(code.co_positions(), traced.offset // 2, None))[2]
         assert point is not None
         loops = [head for head in self.inside if self._is_in_loop(point, head)] if traced.is_long else []
@@ -192,8 +196,10 @@ class Excerpt:
         stores = [p for p in self.inside if flow.steps[p].name == "STORE_FAST"]
         makers += [frozenset(p for p in stores if flow.steps[p].arg == name) for name in changed]
         values = [*after[count:], *changed.values()]
-        for value, points in zip(values, makers):
+        for place, (value, points) in enumerate(zip(values, makers)):
             if reason := objection_to_returning(value):
                 self._blamed = sorted(points.intersection(self.inside))
+                # An iterator or a method in mid-statement is in the way only because of the break that follows.
+                self._is_incidental = place < len(after) - count and not isinstance(target_of(value), Selection)
                 refuse(reason)
         return Exit(point, kept, tuple(changed)), values

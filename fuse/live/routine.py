@@ -90,7 +90,7 @@ class Segment(Dispatcher):
             if isinstance(traced, Stop):
                 refusal = traced.refusal
                 line = refusal.line if refusal.offset is not None or not traced.points else None
-                if not routine.add_breaks(traced.points, refusal.reason, line):
+                if not routine.add_breaks(traced.points, "" if traced.is_incidental else refusal.reason, line):
                     routine.reasons[self.entry], self.names = Cause(refusal.line, refusal.reason), names
                     return _declining(refusal.guards)
                 continue

@@ -1,9 +1,12 @@
 """The smallest program for each difference from NumPy that random programs have found."""
 
+import itertools
+
 import numpy as np
 import pytest
 
-from tests.differential import in_children, raised
+import fuse
+from tests.differential import in_children, raised, same
 from tests.programs.comparison import compare, targets
 from tests.programs.exactness import EXACT
 from tests.programs.generator import Program
@@ -129,3 +132,24 @@ def test_output_streams_beside_a_temporary_that_is_too_small_to():
 
 def test_negative_power_of_no_integers_is_no_error():
     assert_matches("v = a ** -2", "array(0, (3, 0), 'i4')")
+
+
+def test_method_that_numpy_runs_may_be_a_scalars():
+    assert_matches("v = a[0].clip(0, a[1])", "array(0, (2,), 'c16')")
+
+
+def test_repeated_indices_are_stored_in_the_order_that_numpy_visits_them():
+    layouts = [np.copy, np.asfortranarray, lambda a: a[::-1].copy()[::-1], lambda a: np.asfortranarray(a)[..., ::-1]]
+    rng = np.random.default_rng(0)
+
+    def f(x, y, i, j, v):
+        x[i] = v
+        y[i, j] = v
+
+    g = fuse.jit(f, strict=True)
+    for shape, index_layout, value_layout in itertools.product([(12,), (3, 4)], layouts, layouts):
+        i, j = (index_layout(rng.integers(0, 2, shape)) for _ in range(2))
+        v = value_layout(rng.random(shape))
+        got, want = [np.zeros(2), np.zeros((2, 2))], [np.zeros(2), np.zeros((2, 2))]
+        g(*got, i, j, v), f(*want, i, j, v)
+        same(got, want, ulp=0)

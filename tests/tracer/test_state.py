@@ -14,6 +14,7 @@ import weakref
 import numpy as np
 import pytest
 
+import fuse
 from fuse.tracer.trace import History, trace
 from tests.differential import check, grid, raised, same, twice
 
@@ -298,3 +299,26 @@ def test_class_that_gains_a_truth_value_or_an_abstract_base_is_noticed(jit):
         yield f(grid(0))
 
     twice(jit, script)
+
+
+def test_update_in_place_of_an_attribute_or_item_is_no_effect_of_its_own(jit):
+    class Body:
+        shared = np.zeros(37)
+
+        def __init__(self):
+            self.x, self.parts = grid(0), {"v": grid(1)}
+
+    def step(body):
+        body.x += body.parts["v"]
+        body.parts["v"] *= 0.5
+
+    got, want, f = Body(), Body(), jit(step)
+    for _ in range(3):
+        f(got), step(want)
+    same(vars(got), vars(want))
+
+    def shadow(body):
+        body.shared += 1
+
+    with pytest.raises(fuse.FallbackError, match="assigns to the attribute shared"):
+        jit(shadow)(got)

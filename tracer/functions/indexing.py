@@ -14,7 +14,7 @@ from fuse.tracer.array import Array, Buffer, Order, Origin, Region, Selection, c
 from fuse.tracer.dispatch import call, implements
 from fuse.tracer.functions.ufuncs import cast, select
 from fuse.tracer.known import constant_value, known_number
-from fuse.tracer.layout import miniature, order_of, stride_order
+from fuse.tracer.layout import elementwise_order, miniature, order_of, stride_order
 from fuse.tracer.operands import (
     as_array,
     as_index,
@@ -330,9 +330,34 @@ def setitem(a: Any, key: Any, value: Any) -> None:
         view, mask, axes = masked
         if isinstance(value, Selection) and value.matches(Selection(view, mask, axes)):
             node = convert(value.values, a.dtype)
+        elif _spans_mask(value, view.ndim - axes.stop):
+            refuse("the size of an array depends on a boolean mask")
         else:
             node = fitted(value, a, view.shape[axes.stop :])
         view.store(select(mask, node, view))
     else:
         picked = pick(a, items)
-        scatter(picked, fitted(value, a, picked.shape))
+        scatter(*_in_numpys_order(picked, fitted(value, a, picked.shape), [*items, value]))
+
+
+def _spans_mask(value: Any, trailing: int) -> bool:
+    return isinstance(value, Array) and any(length != 1 for length in value.shape[: max(0, value.ndim - trailing)])
+
+
+def _in_numpys_order(picked: Picked, node: Node, operands: Sequence[Any]) -> tuple[Picked, Node]:
+    """The last of several stores to one element wins. Without slices, NumPy follows its operands through memory."""
+    *items, value = operands
+    indices, ndim = [item for item in items if isinstance(item, Array)], len(picked.shape)
+    arrays = [*indices, value]
+    is_plain = all(not isinstance(item, Array) or not _is_mask(item) for item in items)
+    if not isinstance(value, Array) or not is_plain or max(a.ndim for a in indices) < ndim or value.ndim > ndim:
+        return picked, node
+    order = elementwise_order(arrays, ndim)
+    shape = tuple(picked.shape[axis] for axis in order)
+    index = [positions(shape)[order.index(axis)] for axis in range(ndim)]
+    for axis in range(-ndim, 0) if ndim > 1 or len(indices) > 1 else ():
+        steps = [a.strides[axis] for a in arrays if a.ndim >= -axis and a.shape[axis] != 1 and a.strides[axis] != 0]
+        if steps and not any(sizes.at_least(step, 0) for step in steps):
+            index[axis] = picked.shape[axis] - 1 - index[axis]
+    node, *moved = (builder().view(part, shape, index) for part in (node, *picked.indices))
+    return Picked(picked.view, shape, moved), node

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fuse.ir.index import hint
 from fuse.tracer import numbers
 from fuse.tracer.array import Array, Measured, Selection, require
 from fuse.tracer.dispatch import IMPLEMENTATIONS, call, implements
@@ -16,7 +17,7 @@ from fuse.tracer.known import as_number, known_number
 from fuse.tracer.numbers import Number, compute, is_number, kind_of, varies_with_trip
 from fuse.tracer.operands import as_array, as_items, is_weak
 from fuse.tracer.present import can_guess
-from fuse.tracer.recording import refuse, reject
+from fuse.tracer.recording import current, refuse, reject
 from fuse.tracer.sizes import same_shape
 
 FLOAT64 = np.dtype(np.float64)
@@ -165,6 +166,7 @@ def tolist(a: Any) -> Any:
 def rows(a: Any) -> Any:
     """Each row is read only when it is reached, after whatever the loop has stored."""
     a = as_array(a)
+    current().check_items(hint(call(len, a)))
     return (a[k] for k in range(numbers.pin(numbers.from_size(call(len, a)))))
 
 

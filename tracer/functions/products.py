@@ -166,8 +166,14 @@ def dot(a: Any, b: Any) -> Any:
 
 
 implements(np.inner)(lambda a, b, /: _summed_over(as_array(a), as_array(b), -1))
-implements(np.vdot)(lambda a, b, /: dot(ravel(_conjugated(a)), ravel(b)))
 implements(np.outer)(lambda a, b: ravel(a)[:, None] * ravel(b)[None, :])
+
+
+@implements(np.vdot)
+def vdot(x1: Any, x2: Any, /) -> Any:
+    a, b = _conjugated(x1), as_array(x2)
+    # Axes that are not flattened can share tiles with their neighbours.
+    return computed(tensordot(a, b, a.ndim).node) if a.shape and a.shape == b.shape else dot(ravel(a), ravel(b))
 
 
 def _subscripts(text: str, ndim: int) -> list[Hashable]:

@@ -3,12 +3,14 @@
 Whatever the tracer refuses is done on real values instead, unless a differentiated value goes into it.
 """
 
+import gc
 import math
 import operator
+import sys
 import traceback
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from fuse.tracer.array import Array, Measured
 from fuse.tracer.history import History
 from fuse.tracer.inputs import collect_writes, guard_overlap
 from fuse.tracer.layout import stride_order
-from fuse.tracer.marks import is_differentiated
+from fuse.tracer.marks import differentiated_among
 from fuse.tracer.numbers import Number, Traced
 from fuse.tracer.present import Passing, is_passing, value_of
 from fuse.tracer.recording import ACTIVE, Abandon, Found, UserGlobals, builder, current, refuse, reject
@@ -72,7 +74,7 @@ def failure() -> TransformError:
     """The error for the refusal that has ended the trace."""
     refusal = current().refusal
     assert refusal
-    return TransformError(f"cannot differentiate code that {refusal[0]}", refusal[1])
+    return TransformError(f"cannot be differentiated: {refusal[0]}", refusal[1])
 
 
 def _admitted(value: Any) -> Any:
@@ -110,21 +112,48 @@ def tried(traced: Callable[[], Any], function: Any, args: Sequence[Any], kwargs:
 
 
 def _for_real(function: Any, args: Sequence[Any], kwargs: dict[str, Any], error: TransformError, is_error: bool) -> Any:
-    reals = _Reals()
+    reals, is_conversion = _Reals(), function is float and _is_formatting()
     try:
-        is_conversion = function is float  # Only native code asks for this, as `%` on a string does.
         function, args, kwargs = reals.of((function, tuple(args), dict(kwargs)))
     except Abandon:
         raise error from None
-    is_lost = not is_conversion and not _is_harmless(function, args) and is_differentiated(reals.nodes)
+    is_lost = (
+        not is_conversion
+        and not _is_harmless(function, args)
+        and _carries_derivative(reals.nodes, (function, args, kwargs))
+    )
     if is_lost and not is_error:
-        raise TransformError(f"{error.reason}, on a differentiated value", error.line)
+        raise error
     _write_back()
     result = function(*args, **kwargs)
     if is_lost and not isinstance(result, BaseException):
         raise error
     reals.take_changes()
     return result if is_conversion or (function in _STEPS and type(result) in (bool, int)) else _admitted(result)
+
+
+def _is_formatting() -> bool:
+    """Whether a plain float is wanted by an instruction of the user's, which can only be `%` on a string."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, proxy.__name__):
+        frame = frame.f_back
+    return isinstance(frame.f_globals, UserGlobals)
+
+
+def _carries_derivative(nodes: list[g.Node], root: Any) -> bool:
+    """Whether one of the nodes is differentiated, or the real object holds a value that is."""
+    targets = {key: proxy.target_of(found.stand_in) for key, found in current().found_by_id.items()}
+    arrays = {key: t.array if isinstance(t, Measured) else t for key, t in targets.items()}
+    escaped = {key: a.node for key, a in arrays.items() if isinstance(a, Array)}
+    active = differentiated_among([*nodes, *escaped.values()])
+    wanted = {key for key, node in escaped.items() if node in active}
+    pending, seen = [root] if wanted else [], set()
+    while pending:
+        value = pending.pop()
+        if id(value) not in seen and not isinstance(value, type | ModuleType | FunctionType):
+            seen.add(id(value))
+            pending += gc.get_referents(value)
+    return not (active.isdisjoint(nodes) and seen.isdisjoint(wanted))
 
 
 def _is_harmless(function: Any, args: Sequence[Any]) -> bool:

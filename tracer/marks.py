@@ -42,8 +42,8 @@ def differentiating(seeds: Iterable[Node]) -> Iterator[None]:
         state.differentiated = before
 
 
-def is_differentiated(nodes: list[Node]) -> bool:
-    return not active_nodes(ancestors(nodes), marks().differentiated).isdisjoint(nodes)
+def differentiated_among(nodes: list[Node]) -> set[Node]:
+    return active_nodes(ancestors(nodes), marks().differentiated).intersection(nodes)
 
 
 def check_no_example(graph: Graph) -> None:

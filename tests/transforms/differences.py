@@ -12,7 +12,7 @@ def normal(*shape, seed=0):
 
 
 def slope(f, args, directions, step=STEP):
-    up, down = (f(*(a + sign * step * d for a, d in zip(args, directions))) for sign in (1, -1))
+    up, down = (f(*(np.asarray(a + sign * step * d) for a, d in zip(args, directions))) for sign in (1, -1))
     return (up - down) / (2 * step)
 
 

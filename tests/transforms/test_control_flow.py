@@ -1,6 +1,7 @@
 """Gradients through loops, branches on values and effects, and the errors for what has none."""
 
 import logging
+import math
 import random
 
 import numpy as np
@@ -113,7 +114,7 @@ def test_effects_happen_once_in_each_call(capsys, caplog):
         order = np.arange(4)
         rng.shuffle(order)
         loss = (x * rng.normal(size=4) * order).sum()
-        print(f"loss {loss:.3f}")
+        print(f"loss {loss:.3f}", "%.1f" % loss)  # noqa: UP031
         logging.getLogger(__name__).warning("at %s", loss)
         seen.append(loss)
         return seen[-1]
@@ -122,7 +123,7 @@ def test_effects_happen_once_in_each_call(capsys, caplog):
     for count in (1, 2, 3):
         value, gradient = differentiated(normal(4))
         np.testing.assert_allclose(gradient, twin.permutation(4) * twin.normal(size=4))
-        assert capsys.readouterr().out == f"loss {value:.3f}\n"
+        assert capsys.readouterr().out == f"loss {value:.3f} {value:.1f}\n"
         assert (len(seen), len(caplog.records), seen[-1]) == (count, count, value)
 
 
@@ -150,11 +151,16 @@ def test_writes_to_other_arguments_happen_once(prints):
     assert total.tolist() == [2, 2, 2]
 
 
+KEPT = []
+
+
 @pytest.mark.parametrize(
     ("f", "words"),
     [
         (lambda x: scipy.special.gamma(x).sum(), "gamma"),
         (lambda x: scipy.special.logsumexp(x), "logsumexp"),
+        (lambda x: math.fsum(x), "value of an array"),
+        (lambda x: KEPT.append(x) or np.unique(KEPT).sum(), "unique"),
         (lambda x: np.percentile(x, 30), "percentile"),
         (lambda x: np.unique(x).sum(), "unique"),
         (lambda x: abs(x * 1j).sum(), "complex"),

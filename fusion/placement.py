@@ -162,8 +162,15 @@ def _can_share(nest: list[Stage], stage: Stage) -> bool:
         stage.shape == nest[0].shape
         and all(other.kind in ("map", "fold") for other in together)
         and len({other.inner for other in together if other.kind == "fold"}) <= 1
+        and not any(_are_separate_products(stage, other) for other in nest)
         and sum(other.cost for other in together) <= 2 * MAX_BODY_COST
     )
+
+
+def _are_separate_products(first: Stage, second: Stage) -> bool:
+    """Two matrix products with no operand in common would only split the registers, and force one layout on both."""
+    are_products = all(stage.combiner == "dot" and len(stage.shape) > 2 for stage in (first, second))
+    return are_products and set(first.loads).isdisjoint(second.loads)
 
 
 def _nest(stages: list[Stage], cuts: Sequence[Cut], ties: Ties) -> Nest:

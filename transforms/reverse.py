@@ -14,6 +14,7 @@ from fuse.transforms.activity import active_nodes, active_slots
 from fuse.transforms.errors import not_differentiable
 from fuse.transforms.rewrite import Rewriter, body_inputs, loop_body, renamed
 from fuse.transforms.scalars import RULES
+from fuse.transforms.sums import summed
 from fuse.transforms.tapes import taped
 from fuse.transforms.terms import Term
 
@@ -103,31 +104,21 @@ class Pass:
         if node.op not in RULES:
             raise not_differentiable(f"{node.op}, which has no derivative rule", node.line)
         terms = [Term(self._builder, value) for value in (d, node, *node.args)]
+        if node.op == "multiply" and node.args[0] is node.args[1] and not isinstance(node.args[0], g.View):
+            self.add(node.args[0], (terms[0].doubled() * terms[2]).node)
+            return
         for arg, rule in zip(node.args, RULES[node.op], strict=True):
             if rule and arg in self._active:
                 self.add(arg, rule(*terms).node)
 
     def _view(self, node: g.View, d: g.Node) -> None:
-        b, (source,), used = self._builder, node.args, views.axes_in(node.index)
-        repeated = [axis for axis, length in enumerate(node.shape) if axis not in used and length != 1]
-        if repeated:
-            d = self._summed(d, repeated)
-        shape, index = views.on_axes(node.index, node.shape, used)
-        at = dict(zip(used, positions(shape)))
-        d = b.view(d, shape, [at.get(axis, 0) for axis in range(len(node.shape)) if axis not in repeated])
+        b, (source,) = self._builder, node.args
+        used = list(dict.fromkeys(axis for part in node.index for axis in views.axes_in([part])))
+        d, (shape, index) = summed(b, d, used), views.on_axes(node.index, node.shape, used)
         if dense := views.inverted(b, d, index, source.shape):
             self.add(source, dense)
         else:
             self._add_at(source, [b.iota(shape, part) for part in index], d)
-
-    def _summed(self, d: g.Node, axes: list[int]) -> g.Node:
-        b = self._builder
-        if not matrices.is_product(d):
-            return b.reduce("add", d, axes)
-        # A contraction has its summed axes last.
-        order = [*(axis for axis in range(len(d.shape)) if axis not in axes), *axes]
-        terms = b.map("multiply", [views.transposed(b, factor, order) for factor in d.args])
-        return b.reduce("dot", terms, range(len(order) - len(axes), len(order)))
 
     def _scatter(self, node: g.Scatter, d: g.Node) -> None:
         b, (target, value, *indices) = self._builder, node.args

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from fuse.ir.builder import GraphBuilder, uniform_value
-from fuse.ir.graph import Node
+from fuse.ir.graph import Node, View
+from fuse.ir.index import estimate, product
 from fuse.ir.ops import BOOL, DType
 
 
@@ -30,6 +31,15 @@ class Term:
 
     def cast(self, dtype: DType) -> Term:
         return Term(self.builder, self.builder.cast(self.node, dtype))
+
+    def doubled(self) -> Term:
+        """A broadcast value is doubled before it is broadcast."""
+        node = self.node
+        if not isinstance(node, View) or estimate(product(node.args[0].shape)) >= estimate(product(node.shape)):
+            return self * 2
+        return Term(
+            self.builder, self.builder.view((Term(self.builder, node.args[0]) * 2).node, node.shape, node.index)
+        )
 
     def test(self, op: str, *others: Operand) -> Term:
         return self.apply(op, *others, dtype=BOOL)

@@ -209,3 +209,17 @@ def test_workload_gradient_matches_jax(name):
 def test_example_recovers_its_parameters():
     truth, fit = runpy.run_path(str(Path(__file__).parents[2] / "examples/fit_model.py"))["main"]()
     assert_allclose(fit.x, truth, atol=0.02)
+
+
+def test_products_without_a_common_operand_get_their_own_loops():
+    function, args = gradients.Gradient("mlp_block", "medium").build()
+    kernels = fuse.jit(function, strict=True).explain(*args).kernels
+    nests = [nest for info in kernels for loop in info.kernel.loops for nest in loop.nests]
+    assert [count for nest in nests if (count := sum(s.combiner == "dot" for s in nest.stages))] == [1] * 6
+
+
+def test_example_in_the_manual_runs():
+    scope = {}
+    exec((Path(__file__).parents[2] / "docs/transforms.md").read_text().split("```")[1].removeprefix("python"), scope)
+    assert_allclose(scope["per_example"].mean(0), scope["gradient"])
+    assert_allclose(scope["hessian"], np.full((3, 3), 2))

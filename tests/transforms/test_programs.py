@@ -60,5 +60,5 @@ def is_checked(seed):
 
 
 def test_seeded_programs_have_the_slopes_of_differences(seeds):
-    tried = seeds(500)
-    assert sum(map(is_checked, tried)) >= len(tried) // 12
+    tried = seeds(1200)
+    assert sum(map(is_checked, tried)) >= len(tried) // 16, "too few of the programs have a slope to compare"

@@ -172,3 +172,9 @@ def test_kinks_follow_jax():
 
     x = np.array([0, 2, 2, -1, 2], np.float32)
     np.testing.assert_allclose(fuse.grad(kinks, 1)(np, x), jax.jit(jax.grad(lambda x: kinks(jax.numpy, x)))(x), 1e-6)
+
+
+def test_every_op_with_a_real_result_has_a_rule():
+    others = "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift bitwise_count gcd exponent complex "
+    others += "equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit bitcast multiply_add"
+    assert ops.OPS.keys() - RULES.keys() == set(others.split())

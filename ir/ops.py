@@ -152,7 +152,7 @@ def identity(op: str, dtype: DType) -> np.generic:
 
 
 def cost(op: str, dtype: DType, constant: Any = None) -> float:
-    """In the units of `Op.cost`. `dtype` is the result's, or a complex operand's; `constant` is a known last operand."""
+    """In the units of `Op.cost`. `dtype` is of the result, or a complex operand; `constant` is a known last one."""
     if isinstance(op, UserOp):
         # Fusion cuts a body by this cost, but a function that runs for long need not be long.
         return min(op.row.cost, max(_UFUNCS_BY_COST))

@@ -58,6 +58,7 @@ class _Emitter:
         for k, value in enumerate(routine.symbols.values(), len(self.bases)):
             self.values[value] = params.at(k, I64).load(I64)
         self.has_streamed = False
+        self.constants: set[loops.Value] = set()
 
     def run(self) -> None:
         self._block(self.routine.body)
@@ -83,11 +84,26 @@ class _Emitter:
         assert isinstance(number, Value)
         return number
 
+    def _is_constant(self, value: loops.Value) -> bool:
+        return isinstance(value, loops.Literal) or value in self.constants
+
+    def _hidden(self, mask: Value) -> Value:
+        """LLVM's shortcuts for constant masks can touch lanes that are off, so it must not see the constant."""
+        if mask.lanes == 1 or mask.constant is not None:
+            return mask
+        zero = self.function.emit(I32, 1, 'call i32 asm "", "=r,0"(i32 0) readnone').splat(mask.lanes)
+        return (mask.select(zero.like(-1), 0) ^ zero) < 0
+
     def _block(self, body: Sequence[loops.Instruction]) -> None:
         for step in body:
             match step:
                 case loops.Operation():
-                    self.values[step] = apply(step.op, [self._get(arg) for arg in step.args], step.dtype)
+                    args = [self._get(arg) for arg in step.args]
+                    if all(map(self._is_constant, step.args)):
+                        self.constants.add(step)
+                    elif step.op == "where" and self._is_constant(step.args[0]):
+                        args[0] = self._hidden(self._real(step.args[0]))
+                    self.values[step] = apply(step.op, args, step.dtype)
                 case loops.Shuffle():
                     sides = zip(*(_parts(self._get(arg)) for arg in step.args))
                     self.values[step] = _number([first.shuffle(step.picks, *rest) for first, *rest in sides])
@@ -129,14 +145,8 @@ class _Emitter:
 
     def _mask(self, place: loops.Place, lanes: int, repeats: int) -> Value:
         mask = self._real(place.mask) if place.mask else self.function.constant(True, BOOL, lanes)
-        if (
-            isinstance(place.mask, loops.Literal)
-            and lanes > 1
-            and self.function.target.has_masks(place.buffer.dtype.itemsize)
-        ):
-            # LLVM's shortcuts for constant masks can touch lanes that are off, so it must not see the constant.
-            zero = self.function.emit(I32, 1, 'call i32 asm "", "=r,0"(i32 0) readnone').splat(lanes)
-            mask = (self.function.vector(np.where(place.mask.value, -1, 0).tolist(), I32) ^ zero) < 0
+        if place.mask and self._is_constant(place.mask) and self.function.target.has_masks(place.buffer.dtype.itemsize):
+            mask = self._hidden(mask)
         return mask.shuffle(np.repeat(range(lanes), repeats).tolist()) if repeats > 1 else mask
 
     def _read(self, place: loops.Place, lanes: int) -> Number:

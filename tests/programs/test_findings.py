@@ -153,3 +153,8 @@ def test_repeated_indices_are_stored_in_the_order_that_numpy_visits_them():
         got, want = [np.zeros(2), np.zeros((2, 2))], [np.zeros(2), np.zeros((2, 2))]
         g(*got, i, j, v), f(*want, i, j, v)
         same(got, want, ulp=0)
+
+
+@on_each_target
+def test_sum_leaves_out_the_lanes_past_a_short_row(target):
+    assert_matches("b[...] = a / a; v = b.sum(axis=(0, 1, 3))", "array(0, (3, 2, 2, 2), 'i2', 'noise', 'fortran'), np.ones((2, 2, 2, 3)).T", target)

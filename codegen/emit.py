@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fuse.codegen.builder import I8, I32, I64, PTR, Function, Value
+from fuse.codegen.magnitudes import Magnitudes, divide_by_constant
 from fuse.codegen.scalar.apply import apply
 from fuse.codegen.scalar.number import Complex, Number
 from fuse.ir import loops
@@ -57,7 +58,8 @@ class _Emitter:
         self.bases = {buffer: params.at(k, PTR).load(PTR) for k, buffer in enumerate(routine.buffers)}
         for k, value in enumerate(routine.symbols.values(), len(self.bases)):
             self.values[value] = params.at(k, I64).load(I64)
-        self.has_streamed = False
+        self.opaque_zero = function.emit(I32, 1, 'call i32 asm "", "=r,0"(i32 0) readnone')
+        self.has_streamed, self.magnitudes = False, Magnitudes()
         self.constants: set[loops.Value] = set()
 
     def run(self) -> None:
@@ -91,19 +93,25 @@ class _Emitter:
         """LLVM's shortcuts for constant masks can touch lanes that are off, so it must not see the constant."""
         if mask.lanes == 1 or mask.constant is not None:
             return mask
-        zero = self.function.emit(I32, 1, 'call i32 asm "", "=r,0"(i32 0) readnone').splat(mask.lanes)
+        zero = self.opaque_zero.splat(mask.lanes)
         return (mask.select(zero.like(-1), 0) ^ zero) < 0
+
+    def _operation(self, step: loops.Operation) -> Number:
+        args = [self._get(arg) for arg in step.args]
+        if all(map(self._is_constant, step.args)):
+            self.constants.add(step)
+        elif step.op == "where" and self._is_constant(step.args[0]):
+            args[0] = self._hidden(self._real(step.args[0]))
+        self.magnitudes.note(step)
+        if self.function.target.has_fma and self.magnitudes.is_easy_division(step):
+            return divide_by_constant(self._real(step.args[0]), self._real(step.args[1]).constant)
+        return apply(step.op, args, step.dtype)
 
     def _block(self, body: Sequence[loops.Instruction]) -> None:
         for step in body:
             match step:
                 case loops.Operation():
-                    args = [self._get(arg) for arg in step.args]
-                    if all(map(self._is_constant, step.args)):
-                        self.constants.add(step)
-                    elif step.op == "where" and self._is_constant(step.args[0]):
-                        args[0] = self._hidden(self._real(step.args[0]))
-                    self.values[step] = apply(step.op, args, step.dtype)
+                    self.values[step] = self._operation(step)
                 case loops.Shuffle():
                     sides = zip(*(_parts(self._get(arg)) for arg in step.args))
                     self.values[step] = _number([first.shuffle(step.picks, *rest) for first, *rest in sides])

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from fuse.codegen.schedule import GATHER_COST, MAX_UNROLLED_COST, Schedule, access_cost, length
 from fuse.codegen.work import Loop, Work
-from fuse.ir.index import Axis, atoms, stride
+from fuse.ir.index import Axis, atoms, stride, substitute
 from fuse.ir.target import Target
 
 PLAIN_SUM_STEPS = 32
 """The most additions in a row that an accumulator takes without carrying their rounding errors."""
 
 MAX_LANES = 64
+STENCIL_ROWS = 4
 LIGHT_COST, HEAVY_COST = 16, 300
 """A light body waits on its loads and its accumulator; a heavy one has enough to do without being widened."""
 
@@ -33,6 +34,10 @@ def with_register_tile(work: Work, schedule: Schedule, kind: str, target: Target
     elif across and vector and cost * schedule.lanes <= MAX_UNROLLED_COST:
         outer = (loop for loop in schedule.loops if loop not in (across, vector))
         schedule = replace(schedule, loops=(*outer, across, vector), copies={across.axis: schedule.lanes})
+    elif kind == "map" and vector and others and cost <= HEAVY_COST and _overlaps(work, others[0]):
+        schedule = replace(
+            schedule, widening=max(1, schedule.widening // STENCIL_ROWS), copies=_copies(others[:1], STENCIL_ROWS)
+        )
     elif kind == "scan" and others and not vector:
         schedule = replace(schedule, copies=_copies(others[:1], 4))
     elif is_light_fold and inner and inner[-1] is not vector:
@@ -53,10 +58,10 @@ def _registers_per_value(work: Work) -> int:
 
 
 def _widening(work: Work, schedule: Schedule, vector: Loop, target: Target) -> int:
-    """An eighth of the registers for each value, unless an access needs shuffles, which wide vectors multiply."""
+    """Four registers for each value, unless an access needs shuffles, which wide vectors multiply."""
     if any(access_cost(access, schedule) > 1 for access in (*work.loads, *work.targets)):
         return 1
-    widening = target.registers // 8 // _registers_per_value(work)
+    widening = (4 if target.vector_bytes > 16 else 2) // _registers_per_value(work)
     while widening > 1 and schedule.lanes * widening > min(MAX_LANES, length(vector)):
         widening //= 2
     return widening
@@ -67,12 +72,15 @@ def _sharing_loads(work: Work, schedule: Schedule, sharing: Sequence[Loop], vect
     if vector.is_inner:
         widening = 1 if len(sharing) > 1 else min(2, schedule.widening)
         return replace(schedule, widening=widening, copies=_copies(sharing[:2], 4 if target.registers >= 32 else 3))
-    rows, widening = sharing[0], schedule.widening
+    rows, widening = sharing[0], min(schedule.widening, target.registers // 8 // _registers_per_value(work))
     free = (target.registers - widening - 2) // len(work.statements) // _registers_per_value(work)
     # The rows go innermost, so that the other operand's panel stays in cache across them.
     loops = sorted(schedule.loops, key=lambda loop: (loop.is_inner, loop is rows))
     return replace(
-        schedule, loops=tuple(loops), copies=_copies([rows], min(6 if widening > 1 else 12, free // widening))
+        schedule,
+        widening=widening,
+        loops=tuple(loops),
+        copies=_copies([rows], min(6 if widening > 1 else 12, free // widening)),
     )
 
 
@@ -84,6 +92,16 @@ def _shares_operand(work: Work, loop: Loop, inner: Sequence[Loop]) -> bool:
         if loop.axis not in axes and any(other.axis in axes for other in inner) and (is_product or len(axes) > 1):
             return True
     return False
+
+
+def _overlaps(work: Work, loop: Loop) -> bool:
+    """Whether neighbouring rows compute much the same values, as those of a stencil do."""
+    addresses = {load.address for load in work.loads}
+    if not any(
+        loop.axis in atoms(a) and substitute(a, {loop.axis: loop.axis.expr + 1}) in addresses for a in addresses
+    ):
+        return False
+    return work.repeated([{loop.axis: loop.axis.expr + k} for k in range(2)], is_inner=False).cost < 1.7 * work.cost
 
 
 def _crossing(work: Work, schedule: Schedule, others: Sequence[Loop]) -> Loop | None:

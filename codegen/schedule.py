@@ -14,6 +14,9 @@ MAX_INTERLEAVE = 16
 
 SHORT_AXIS, MAX_UNROLLED_COST = 8, 500
 
+FOLDED_PRODUCT = 1.3
+"""A matrix product with its lanes along the sum loads more for each multiply than one that broadcasts."""
+
 LOOP_COST, GATHER_COST, SCATTER_COST = 4, 1.5, 2.5
 
 
@@ -145,4 +148,5 @@ def _cost(work: Work, depends: list[set[Atom]], schedule: Schedule, packing_cost
             total += count * (2 + 3 * math.log2(schedule.lanes))
         else:
             total += count * access_cost(term, schedule, is_store=True)
-    return total
+    is_matrix = sum(length(loop) >= 4 for loop in schedule.loops if not loop.is_inner) > 1
+    return total * (FOLDED_PRODUCT if is_folded and is_matrix and work.statements[0].combiner == "dot" else 1)

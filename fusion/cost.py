@@ -94,7 +94,8 @@ def least_tile(axis: SharedAxis, target: Target) -> int:
     for stage, tie in axis.items():
         sizes.append(HALO_RATIO * (tie.before + tie.after))
         if stage.kind == "fold" and tie.axis in stage.inner:
-            partials = accesses(stage)[-1].bytes * estimate(stage.shape[tie.axis])
+            count = {"deviance": 3, "argmax": 2, "argmin": 2}.get(stage.combiner or "", 1)
+            partials = count * accesses(stage)[-1].bytes * estimate(stage.shape[tie.axis])
             sizes.append(PARTIALS_RATIO * partials // largest_access([stage]))
     return min(max(sizes), extent(axis))
 

@@ -7,6 +7,7 @@ from fuse.codegen.scalar.floats import (
     absolute,
     at_least,
     at_most,
+    bits,
     clamp,
     copysign,
     fma,
@@ -18,6 +19,7 @@ from fuse.codegen.scalar.floats import (
     scale,
 )
 from fuse.codegen.scalar.pairs import Pair, split_constant
+from fuse.codegen.scalar.rarities import any_outside, outlined
 
 _LN2 = float(LN2)
 
@@ -41,8 +43,18 @@ def exp_parts(x: Value, low: Value | None = None) -> tuple[Value, Value]:
     return fma(fma(polynomial(r, EXP), r, 1), r, 1), n
 
 
-def exp(x: Value) -> Value:
+def _exp_anywhere(x: Value) -> Value:
     return scale(*exp_parts(clamp(x, saturation(x))))
+
+
+def exp(x: Value) -> Value:
+    """While the result is normal, scaling it is only an addition to its exponent."""
+    if avx512.is_available(x):
+        return _exp_anywhere(x)
+    m, _ = exp_parts(x)
+    usual = (bits(m) + (bits(fma(x, 1 / _LN2, rounder(x))) << limits(x).nmant)).bitcast(x.dtype)
+    is_extreme = any_outside(absolute(x), 0, _LN2 * (-limits(x).minexp - 1))
+    return x.function.replace_when(is_extreme, [usual], lambda: [outlined(_exp_anywhere, x)])[0]
 
 
 def _saturate(x: Pair) -> tuple[Value, Value]:
@@ -116,13 +128,15 @@ def tanh(x: Value) -> Value:
     step = _LN2 / 2
     size = at_most(absolute(x), step * negligible_exponent(x))
     # Rounding n down makes both terms positive, so nothing cancels.
-    shifted = fma(size - 0.499 * step, 1 / step, rounder(x))
-    n = shifted - rounder(x)
+    is_looked_up = x.dtype == F32 and avx512.is_available(x)
+    offset = rounder(x) + (0 if is_looked_up else limits(x).maxexp - 1)
+    shifted = fma(size - 0.499 * step, 1 / step, offset)
+    n = shifted - offset
     r = fma(n, -step, size)
-    if x.dtype == F32 and avx512.is_available(x):
+    if is_looked_up:
         t = avx512.lookup([(2**k - 1) / (2**k + 1) for k in range(32)], shifted)
     else:
-        power = power_of_two(n)
+        power = (bits(shifted) << limits(x).nmant).bitcast(x.dtype)
         t = (power - 1) / (power + 1)
     denominator = fma(fma(polynomial(r * r, COTH), r, t), r, 1)
     return copysign(fma(fma(-t, t, 1), r / denominator, t), x)

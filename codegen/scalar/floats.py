@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fuse.codegen.builder import I32, Operand, Value
+from fuse.codegen.builder import Operand, Value
 from fuse.codegen.scalar import avx512
 from fuse.ir.ops import BOOL
 
@@ -144,10 +144,17 @@ def decompose(x: Value, low: float) -> tuple[Value, Value]:
     """The `m` in [low, 2 * low) and the whole float `e` with `x = m * 2**e`, for positive finite `x`."""
     info = limits(x)
     subnormal = x < float(info.smallest_normal)
-    word = bits(subnormal.select(x * 2.0**info.nmant, x))
-    exponent = word - int(x.dtype.type(low).view(word.dtype)) >> info.nmant
-    mantissa = (word - (exponent << info.nmant)).bitcast(x.dtype)
-    return mantissa, exponent.to(I32).to(x.dtype) - choose(subnormal, info.nmant, 0, x)
+    mantissa, exponent = decompose_normal(subnormal.select(x * 2.0**info.nmant, x), low)
+    return mantissa, exponent - choose(subnormal, info.nmant, 0, x)
+
+
+def decompose_normal(x: Value, low: float) -> tuple[Value, Value]:
+    """With a biased exponent, it needs no signed shift and no conversion, which AVX2 lacks for 64 bits."""
+    info, unsigned = limits(x), np.dtype(f"u{x.dtype.itemsize}")
+    start, one, whole = (int(x.dtype.type(value).view(unsigned)) for value in (low, 1, 2.0**info.nmant))
+    moved = x.bitcast(unsigned) + (one - start)
+    mantissa = ((moved & (1 << info.nmant) - 1) + start).bitcast(x.dtype)
+    return mantissa, (moved >> info.nmant | whole).bitcast(x.dtype) - (2.0**info.nmant + info.maxexp - 1)
 
 
 def is_regular(x: Value) -> Value:

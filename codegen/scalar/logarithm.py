@@ -7,8 +7,19 @@ from fuse.codegen.builder import Value
 from fuse.codegen.scalar import avx512, pairs
 from fuse.codegen.scalar.coefficients import ATANH, LN2, LN10, LOG
 from fuse.codegen.scalar.exponential import exp_as_pair
-from fuse.codegen.scalar.floats import absolute, choose, copysign, decompose, fma, isfinite, limits, polynomial
+from fuse.codegen.scalar.floats import (
+    absolute,
+    choose,
+    copysign,
+    decompose,
+    decompose_normal,
+    fma,
+    isfinite,
+    limits,
+    polynomial,
+)
 from fuse.codegen.scalar.pairs import Pair, exact_sum, ordered_sum, product, residual, split_constant
+from fuse.codegen.scalar.rarities import any_outside
 
 
 def reduce(x: Value) -> tuple[Value, Value]:
@@ -16,9 +27,15 @@ def reduce(x: Value) -> tuple[Value, Value]:
     if avx512.is_available(x):
         m = avx512.mantissa(x)
         return m, avx512.exponent(x) - avx512.exponent(m)
-    m, e = decompose(x, 0.75)
-    special = x.eq(0).select(-math.inf, (x < 0).select(math.nan, x))
-    return m, ((x > 0) & (x < math.inf)).select(e, special)
+
+    def with_special_cases() -> list[Value]:
+        m, e = decompose(x, 0.75)
+        special = x.eq(0).select(-math.inf, (x < 0).select(math.nan, x))
+        return [m, ((x > 0) & (x < math.inf)).select(e, special)]
+
+    is_special = any_outside(x, float(limits(x).smallest_normal), math.inf)
+    m, e = x.function.replace_when(is_special, decompose_normal(x, 0.75), with_special_cases)
+    return m, e
 
 
 def _series(m: Value) -> tuple[Value, Value, Value]:

@@ -10,6 +10,7 @@ from fuse.codegen.builder import F64, I64, PTR, U8, U64, Module, Value
 from fuse.codegen.scalar.coefficients import PI, TWO_OVER_PI
 from fuse.codegen.scalar.floats import bits, fma, rounder
 from fuse.codegen.scalar.pairs import Pair, exact_sum, ordered_sum, product, residual, split_constant
+from fuse.codegen.scalar.rarities import any_outside
 from fuse.ir.ops import DType
 
 _LARGE = {4: 2.0**16, 8: 2.0**24}
@@ -85,7 +86,7 @@ def _with_large_lanes(size: Value, usual: list[Value]) -> list[Value]:
         found = [quadrant.to(usual[0].dtype), rounded, (high - rounded.to(F64) + low).to(size.dtype)]
         return [large.select(new, old) for new, old in zip(found, usual)]
 
-    return function.replace_when((size > limit).any(), usual, compute)
+    return function.replace_when(any_outside(size, 0, limit), usual, compute)
 
 
 def _begin(size: Value) -> tuple[Value, Value, Value]:

@@ -153,3 +153,17 @@ def test_equal_loops_share_their_code():
         return {kernel.llvm for kernel in fuse.jit(f).explain(grid(0, (600, 600))).kernels}
 
     assert len(chain(200)) <= len(chain(50)) + 2
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_division_of_converted_integers_by_constants_is_exact_without_dividing(dtype):
+    """The last divisors have mantissas of all ones, for which a reciprocal is at its worst."""
+    x = np.arange(-(2**15), 2**15, dtype="i2")
+    below = [float(np.nextafter(np.dtype(dtype).type(top), 0)) for top in (1, 256)]
+    divisors = [255.0, 0.229, 3.0, 1e-3, *np.random.default_rng(0).uniform(0.1, 999, 12).tolist(), *below]
+    f = eval(f"lambda x: [(x.astype({dtype!r}) * -0.7 - c) / d for d in {divisors} for c in (0.0, 0.485)][::3]")
+    g = eval(f"lambda x: [x.astype({dtype!r}) * -0.7 / d for d in {divisors}]")
+    for function in (f, g):
+        same(fuse.jit(function, strict=True)(x), function(x), ulp=0, signs=True)
+    (kernel,) = fuse.jit(g).explain(x).kernels
+    assert ("fdiv" in kernel.llvm) != kernel.target.has_fma

@@ -157,4 +157,8 @@ def test_repeated_indices_are_stored_in_the_order_that_numpy_visits_them():
 
 @on_each_target
 def test_sum_leaves_out_the_lanes_past_a_short_row(target):
-    assert_matches("b[...] = a / a; v = b.sum(axis=(0, 1, 3))", "array(0, (3, 2, 2, 2), 'i2', 'noise', 'fortran'), np.ones((2, 2, 2, 3)).T", target)
+    assert_matches(
+        "b[...] = a / a; v = b.sum(axis=(0, 1, 3))",
+        "array(0, (3, 2, 2, 2), 'i2', 'noise', 'fortran'), np.ones((2, 2, 2, 3)).T",
+        target,
+    )

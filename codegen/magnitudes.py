@@ -1,0 +1,61 @@
+"""Bounds the size of floats that are made of integers and constants, so that a division can be done by multiplying."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fuse.codegen.builder import Value
+from fuse.codegen.scalar.floats import fma
+from fuse.ir import loops
+
+_MODERATE = 2.0**60
+"""Within this factor of 1, not even the rounding error of a float32 product is subnormal."""
+
+
+class Magnitude(NamedTuple):
+    """Of a value that is finite, when it is not zero."""
+
+    least: float
+    greatest: float
+
+
+class Magnitudes:
+    def __init__(self) -> None:
+        self._known: dict[loops.Value, Magnitude] = {}
+
+    def _of(self, value: loops.Value) -> Magnitude | None:
+        if isinstance(value, loops.Literal) and not value.value.shape and value.dtype.kind == "f":
+            size = abs(float(value.value))
+            return Magnitude(size, size) if 1 / _MODERATE < size < _MODERATE else None
+        return self._known.get(value)
+
+    def note(self, step: loops.Operation) -> None:
+        if step.dtype.kind != "f" or step.dtype.itemsize < 4:
+            return
+        a, b = self._of(step.args[0]), self._of(step.args[-1])
+        if step.op == "cast" and step.args[0].dtype.kind in "biu":
+            found = Magnitude(1, 256.0 ** step.args[0].dtype.itemsize)
+        elif a and b and step.op in ("add", "subtract"):
+            found = Magnitude(min(a.least, b.least) * float(np.finfo(step.dtype).epsneg), a.greatest + b.greatest)
+        elif a and b and step.op == "multiply":
+            found = Magnitude(a.least * b.least, a.greatest * b.greatest)
+        elif a and b and step.op == "divide" and isinstance(step.args[1], loops.Literal):
+            found = Magnitude(a.least / b.least, a.greatest / b.least)
+        else:
+            return
+        if found.least > 1 / _MODERATE and found.greatest < _MODERATE:
+            self._known[step] = found
+
+    def is_easy_division(self, step: loops.Operation) -> bool:
+        if step.op != "divide" or step not in self._known:
+            return False
+        divisor = step.args[1]
+        return isinstance(divisor, loops.Literal) and np.frexp(divisor.value)[0] > 0.5
+
+
+def divide_by_constant(a: Value, divisor: float) -> Value:
+    """One correction of the product with the reciprocal gives the rounded quotient."""
+    reciprocal = float(1 / a.dtype.type(divisor))
+    quotient = a * reciprocal
+    # With the remainder negated, a zero keeps its sign.
+    return fma(-fma(quotient, divisor, -a), reciprocal, quotient)

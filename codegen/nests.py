@@ -112,13 +112,31 @@ class NestWriter:
         if cut is None:
             yield loop, work
             return
-        before = loop._replace(axis=Axis(axis.number, cut, axis.start), stop=minimum(loop.stop, cut))
-        after = loop._replace(axis=Axis(axis.number, axis.stop, cut), start=maximum(loop.start, cut))
+        before = loop._replace(axis=Axis(axis.number, cut, axis.start), stop=minimum(loop.stop, cut), least=0)
+        after = loop._replace(axis=Axis(axis.number, axis.stop, cut), start=maximum(loop.start, cut), least=0)
         for half in (before, after):
             yield from self._pieces(half, work.at({axis: half.axis.expr}), is_vector, depth - 1)
 
-    def _run(self, level: int, axis: Axis, work: Work, start: Value, stop: Value, step: int, state: State) -> State:
+    def _may_overlap(self, loop: Loop, work: Work, step: int) -> bool:
+        """Whether a last, partial step can be taken as a whole one that does some positions again."""
+        is_long = is_nonnegative(loop.least - step) or is_nonnegative(loop.stop - loop.start - step)
+        is_repeatable = self.kind != "update" and not any(load.buffer in self.vectors.changing for load in work.loads)
+        return is_long and is_repeatable and not loop.is_inner and not is_multiple(loop.stop - loop.start, step)
+
+    def _run(
+        self,
+        level: int,
+        axis: Axis,
+        work: Work,
+        start: Value,
+        stop: Value,
+        step: int,
+        state: State,
+        overlaps: bool = False,
+    ) -> State:
         def trip(counter: Value, carried: State) -> State:
+            if overlaps:
+                counter = self.writer.integer("minimum", counter, self.writer.integer("subtract", stop, step))
             self.vectors.counters[axis.number] = counter
             return self._level(level + 1, work, carried)
 
@@ -153,6 +171,8 @@ class NestWriter:
         copies = self.schedule.copies.get(self.schedule.loops[level].axis, 1)
         if copies > 1 and _longest(loop) >= copies:
             jammed = work.repeated([{loop.axis: loop.axis.expr + k} for k in range(copies)], loop.is_inner)
+            if self._may_overlap(loop, work, copies):
+                return self._run(level, loop.axis, jammed, start, stop, copies, state, overlaps=True)
             end = self._whole_steps(loop, start, stop, copies)
             state, start = self._run(level, loop.axis, jammed, start, end, copies, state), end
         return state if start is stop else self._run(level, loop.axis, work, start, stop, 1, state)
@@ -178,6 +198,9 @@ class NestWriter:
         if start is not stop and head is None and is_multiple(loop.stop - loop.start, lanes):
             self.vectors.lanes = Lanes(loop.axis.number, lanes)
             state = self._run(level, loop.axis, work, start, stop, lanes, state)
+        elif start is not stop and self._may_overlap(loop, work, lanes):
+            self.vectors.lanes = Lanes(loop.axis.number, lanes)
+            state = self._run(level, loop.axis, work, start, stop, lanes, state, overlaps=True)
         elif start is not stop:
             state = self._masked(level, loop, work, start, stop, lanes, state)
         self.vectors.lanes = Lanes()

@@ -58,10 +58,11 @@ def _registers_per_value(work: Work) -> int:
 
 
 def _widening(work: Work, schedule: Schedule, vector: Loop, target: Target) -> int:
-    """Four registers for each value, unless an access needs shuffles, which wide vectors multiply."""
-    if any(access_cost(access, schedule) > 1 for access in (*work.loads, *work.targets)):
-        return 1
+    """Four registers for each value, unless an access needs shuffles, which multiply beyond 16 bytes."""
     widening = (4 if target.vector_bytes > 16 else 2) // _registers_per_value(work)
+    for access in (*work.loads, *work.targets):
+        if access_cost(access, schedule) > 1:
+            widening = max(1, min(widening, 16 // (access.dtype.itemsize * schedule.lanes)))
     while widening > 1 and schedule.lanes * widening > min(MAX_LANES, length(vector)):
         widening //= 2
     return widening

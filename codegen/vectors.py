@@ -186,15 +186,23 @@ class Vectors:
             return {0: self._read(self.place(buffer, address, self.mask()))}
         width = self.lanes.width
         low, elements = self._layout(step, distances)
-        spots = {element: divmod(k, width) for k, element in enumerate(elements) if element[1] >= 0}
         last = max(k for k, (_, lane) in enumerate(elements) if lane >= 0)
+        # Gaps between lanes are inside the array, so they may be read; what follows the last may not.
+        is_whole = self.lanes.active is None and last + 1 >= width
+        size = 16 // buffer.dtype.itemsize
+        size = size if is_whole and width < size <= last + 1 <= 2 * size else width
+        starts = [min(start, last + 1 - size) if is_whole else start for start in range(0, last + 1, size)]
         vectors = []
-        for start in range(0, last + 1, width):
-            # Gaps between lanes are inside the array, so they may be read; what follows the last may not.
-            is_inside = self.lanes.active is None and start + width <= last + 1
-            mask = None if is_inside else self.mask([lane for _, lane in elements[start : start + width]])
-            vectors.append(self._read(self.place(buffer, address + low + start, mask)))
-        return {d: self._picked(vectors, [spots[d, lane] for lane in range(width)]) for d in distances}
+        for start in starts:
+            mask = None if is_whole else self.mask([lane for _, lane in elements[start : start + width]])
+            vectors.append(
+                self.writer.read(self.place(buffer, address + low + start, mask), size, buffer in self.changing)
+            )
+        spots = {element: (k // size, k - starts[k // size]) for k, element in enumerate(elements) if element[1] >= 0}
+        picks = {d: [spots[d, lane] for lane in range(width)] for d in distances}
+        if size > width:
+            return {d: self.writer.shuffle(vectors, [k * size + at for k, at in picks[d]]) for d in distances}
+        return {d: self._picked(vectors, picks[d]) for d in distances}
 
     def prefetch(self, accesses: Sequence[Load]) -> None:
         """Ask for the cache lines that whole vectors of the accesses cover."""

@@ -40,6 +40,7 @@ class Loop(NamedTuple):
     stop: Index
     span: Index
     is_inner: bool
+    least: Index
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ def work_of(nest: Nest, unstored: Collection[Buffer]) -> tuple[Work, list[Loop]]
     statements = [Statement((value,), tuple(found), how) for (value, how), found in targets.items() if found]
     inner = {number for stage in nest.stages for number in stage.inner}
     axes = nest.stages[0].axes
-    loops = [Loop(axis, *nest.ranges[k], nest.spans[k], k in inner) for k, axis in enumerate(axes)]
+    loops = [Loop(axis, *nest.ranges[k], nest.spans[k], k in inner, nest.least[k]) for k, axis in enumerate(axes)]
     return _finished(body, statements), loops
 
 
@@ -142,7 +143,8 @@ def collapsed(work: Work, loops: list[Loop]) -> tuple[Work, list[Loop]]:
             if outer is not inner and outer.is_inner == inner.is_inner and is_whole and _continue(work, outer, inner):
                 length = inner.stop
                 axis = Axis(inner.axis.number, outer.axis.stop * length)
-                both = Loop(axis, outer.start * length, outer.stop * length, outer.span * length, inner.is_inner)
+                start, stop, span, least = (n * length for n in (outer.start, outer.stop, outer.span, outer.least))
+                both = Loop(axis, start, stop, span, inner.is_inner, least)
                 others = [both if loop is inner else loop for loop in loops if loop is not outer]
                 return collapsed(work.at({outer.axis: 0, inner.axis: axis.expr}), others)
     return work, loops

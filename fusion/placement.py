@@ -176,10 +176,11 @@ def _are_separate_products(first: Stage, second: Stage) -> bool:
 def _nest(stages: list[Stage], cuts: Sequence[Cut], ties: Ties) -> Nest:
     shape = stages[0].shape
     ranges: list[tuple[Index, Index]] = [(0, length) for length in shape]
-    spans = list(shape)
+    spans, least = list(shape), list(shape)
     for cut, tie in zip(cuts, ties):
         start, span, length = _start(cut, tie), cut.tile.size + tie.before + tie.after, shape[tie.axis]
         is_inside = length == cut.length and length % cut.tile.size == 0 and not tie.after
         ranges[tie.axis] = maximum(start, 0), start + span if is_inside else minimum(start + span, length)
-        spans[tie.axis] = span
-    return Nest(tuple(stages), tuple(ranges), tuple(spans))
+        is_known = isinstance(length, int) and length == cut.length
+        spans[tie.axis], least[tie.axis] = span, (length - 1) % cut.tile.size + 1 if is_known else 0
+    return Nest(tuple(stages), tuple(ranges), tuple(spans), tuple(least))

@@ -26,6 +26,8 @@ class Nest:
     ranges: tuple[tuple[Index, Index], ...]
     spans: Shape
     """The greatest length of each range."""
+    least: Shape
+    """No range is shorter than this in any tile."""
 
     @property
     def kind(self) -> str:

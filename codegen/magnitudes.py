@@ -1,5 +1,6 @@
 """Bounds the size of floats that are made of integers and constants, so that a division can be done by multiplying."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ class Magnitudes:
         if step.op != "divide" or step not in self._known:
             return False
         divisor = step.args[1]
-        return isinstance(divisor, loops.Literal) and np.frexp(divisor.value)[0] > 0.5
+        return isinstance(divisor, loops.Literal) and math.frexp(divisor.value)[0] > 0.5
 
 
 def divide_by_constant(a: Value, divisor: float) -> Value:

@@ -39,7 +39,7 @@ FREE_TRACES, CALLS_PER_TRACE = 64, 1000
 """Once it has been traced this often, a function earns one more trace for so many calls."""
 CALLS_PER_FAILURE = 20
 """A function that recovers from a failed run more often than once in so many calls goes to live mode."""
-MAX_LIVE_GUARDS = 12
+MAX_LIVE_GUARDS = 8
 TOLERATED_LOSS = 700
 """Nanoseconds a call."""
 

@@ -4,13 +4,14 @@ import functools
 from collections.abc import Sequence
 
 from fuse.ir import graph as g
+from fuse.ir import ops
 from fuse.ir.call import Apply, Guard, Holds, IsArray, Trace, sources_of
 from fuse.ir.index import Expr, Shape, hint, product
 
 # All in nanoseconds.
-ARRAY_CALL, REDUCTION_CALL, SCALAR_CALL, PER_ELEMENT = 400, 1200, 40, 0.1
-"""What NumPy spends on a call, and on an element, beyond what a kernel does."""
-ENTRY, GUARD, APPLY, OUTPUT, EXTERN, INTERPRETED = 120, 10, 20, 70, 1500, 20_000
+ARRAY_CALL, WITH_SCALAR, REDUCTION_CALL, SCALAR_CALL, PER_ELEMENT = 450, 450, 1200, 40, 0.1
+"""What NumPy spends on a call, and on an element for each unit of an op's cost, beyond what a kernel does."""
+ENTRY, GUARD, APPLY, OUTPUT, EXTERN, INTERPRETED = 120, 10, 20, 70, 1800, 20_000
 
 GROWTH = 2
 """A verdict against compiling holds until a length has grown this much."""
@@ -34,7 +35,9 @@ def _saving(graph: g.Graph) -> float:
         elif isinstance(node, _COMPUTED):
             shape = _domain(node)
             call = REDUCTION_CALL if isinstance(node, g.Reduce) else ARRAY_CALL if shape else SCALAR_CALL
-            saved += call + PER_ELEMENT * hint(product(shape))
+            call += WITH_SCALAR * any(isinstance(arg, g.View) and not arg.args[0].shape for arg in node.args)
+            cost = ops.cost(node.op, node.dtype) if isinstance(node, g.Map) else 1
+            saved += call + PER_ELEMENT * cost * hint(product(shape))
     return saved
 
 

@@ -1,5 +1,6 @@
 """The table of scalar operations: one row gives every pass an operation's meaning, cost and identity."""
 
+import contextvars
 import hashlib
 import importlib
 from collections.abc import Callable, Sequence
@@ -142,6 +143,20 @@ def evaluate(op: str, args: Sequence[Any], dtype: DType) -> Array:
         if result.dtype.kind == "c" and dtype.kind not in "cb" and op == "cast":
             result = result.real
         return result.view(dtype) if op == "bitcast" else result.astype(dtype, copy=False)
+
+
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+
+
+def quietly(function: Callable[..., Any]) -> Callable[..., tuple[Array, ...]]:
+    """The function as an extern: it gives a tuple and no floating-point warning. `np.errstate` would take longer."""
+
+    def extern(*operands: Array) -> tuple[Array, ...]:
+        result = _QUIET.copy().run(function, *operands)
+        return result if isinstance(result, tuple) else (result,)
+
+    return extern
 
 
 def identity(op: str, dtype: DType) -> np.generic:

@@ -92,14 +92,20 @@ class _Slot(int):
     convert: Callable[[Any], Any]
 
 
-def _fill(template: Any, values: Sequence[Any]) -> Any:
-    if type(template) is _Slot:
-        return template.convert(values[template])
-    if type(template) is dict:
-        return {name: _fill(item, values) for name, item in template.items()}
-    if type(template) is slice:
-        return slice(*_fill((template.start, template.stop, template.step), values))
-    return type(template)(_fill(item, values) for item in template) if type(template) in (list, tuple) else template
+def _filler(template: Any) -> Callable[[Sequence[Any]], Any]:
+    """The function that puts operands in the template's slots. It runs in every call, so it skips what has none."""
+    kind = type(template)
+    if kind is _Slot:
+        convert = template.convert
+        return operator.itemgetter(template) if convert is np.asarray else lambda values: convert(values[template])
+    if kind is slice:
+        ends = _filler((template.start, template.stop, template.step))
+        return lambda values: slice(*ends(values))
+    if kind is dict and template:
+        items = _filler(list(template.values()))
+        return lambda values: dict(zip(template, items(values)))
+    fillers = list(map(_filler, template)) if kind in (list, tuple) else []
+    return (lambda values: kind([fill(values) for fill in fillers])) if fillers else lambda _: template
 
 
 def _template(value: Any, operands: list[Array]) -> Any:
@@ -132,11 +138,12 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if marks().differentiated and function in DIFFERENTIABLE and (result := _differentiable(function, args, kwargs)):
         return result
     name, operands = name_of(function).removeprefix("numpy."), list[Array]()
-    template = _template((args, kwargs), operands)
+    positional, named = (_filler(_template(part, operands)) for part in (args, kwargs))
+    is_method = getattr(function, "__objclass__", None) is np.ndarray
 
     def run(*values: Any) -> Any:
-        args, kwargs = _fill(template, values)
-        if getattr(function, "__objclass__", None) is np.ndarray:
+        args, kwargs = positional(values), named(values)
+        if is_method:
             return attempt(getattr(args[0], function.__name__), *args[1:], **kwargs)  # It may be a scalar's.
         return attempt(function, *args, **kwargs)
 
@@ -160,10 +167,10 @@ def update(name: str, function: Any, target: Array, /, *args: Any, **kwargs: Any
     """Trace a call that changes only its first argument. NumPy works on a copy, which is then stored."""
     target.check_writeable()
     operands: list[Array] = []
-    template = _template(((target, *args), kwargs), operands)
+    fill = _filler(_template(((target, *args), kwargs), operands))
 
     def run(first: ops.Array, *values: ops.Array) -> ops.Array:
-        args, kwargs = _fill(template, (np.array(first, order="C"), *values))
+        args, kwargs = fill((np.array(first, order="C"), *values))
         function(*args, **kwargs)
         changed: ops.Array = args[0]
         return changed
@@ -173,11 +180,7 @@ def update(name: str, function: Any, target: Array, /, *args: Any, **kwargs: Any
 
 
 def _node(name: str, run: Callable[..., Any], operands: Sequence[Array]) -> Extern:
-    @np.errstate(all="ignore")
-    def function(*values: ops.Array) -> tuple[ops.Array, ...]:
-        return _as_tuple(run(*values))
-
-    extern = builder().extern(name, function, [a.node for a in operands])
+    extern = builder().extern(name, ops.quietly(run), [a.node for a in operands])
     current().scope.checks[extern] = None
     return extern
 

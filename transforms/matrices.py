@@ -1,29 +1,19 @@
 """The externs that work on stacks of matrices. They batch without a loop, and have derivatives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from fuse.ir import graph as g
 from fuse.ir.builder import GraphBuilder
 from fuse.ir.index import Shape, positions
-from fuse.ir.ops import Array
+from fuse.ir.ops import quietly
 from fuse.transforms.terms import Term
 from fuse.transforms.views import stretched, transposed
 
-
-def _quiet(function: Callable[..., object]) -> Callable[..., tuple[Array, ...]]:
-    @np.errstate(all="ignore")
-    def run(*operands: Array) -> tuple[Array, ...]:
-        result = function(*operands)
-        return tuple(map(np.asarray, result if isinstance(result, tuple) else (result,)))
-
-    return run
-
-
 FUNCTIONS = {
-    "matmul": _quiet(np.matmul),
-    **{f"linalg.{name}": _quiet(getattr(np.linalg, name)) for name in ("solve", "inv", "det", "slogdet", "cholesky")},
+    "matmul": quietly(np.matmul),
+    **{f"linalg.{name}": quietly(getattr(np.linalg, name)) for name in ("solve", "inv", "det", "slogdet", "cholesky")},
 }
 """The operands of each have one dtype and the same leading axes."""
 

@@ -23,6 +23,7 @@ from fuse.codegen.scalar.floats import (
 )
 from fuse.codegen.scalar.integers import repeated_product
 from fuse.codegen.scalar.pairs import Pair
+from fuse.codegen.scalar.rarities import any_outside
 
 _FEW_ROUNDINGS = {-3, -2, -1.5, -1, -0.5, 1, 1.5, 2, 2.5, 3, 4}
 """The exponents for which the errors of `_by_products` add up to less than 3 ULP."""
@@ -97,7 +98,11 @@ def safe_exponent(a: Value, b: Value) -> Value:
 
 
 def hypot(a: Value, b: Value) -> Value:
-    n = safe_exponent(a, b)
-    factor = power_of_two(n)
-    x, y = a * factor, b * factor
-    return (isinf(a) | isinf(b)).select(math.inf, sqrt(fma(x, x, y * y)) * power_of_two(-n))
+    def with_scaling() -> list[Value]:
+        n = safe_exponent(a, b)
+        factor = power_of_two(n)
+        x, y = a * factor, b * factor
+        return [(isinf(a) | isinf(b)).select(math.inf, sqrt(fma(x, x, y * y)) * power_of_two(-n))]
+
+    square, bound = fma(a, a, b * b), 4.0 ** (limits(a).maxexp * 3 // 8 - 1)
+    return a.function.replace_when(any_outside(square, 1 / bound, bound), [sqrt(square)], with_scaling)[0]

@@ -246,7 +246,7 @@ class Routine:
             self.outdate()
 
     def outdate(self) -> None:
-        self._codes = {}
+        self._codes, self.session.driver = {}, None
 
     def is_current(self, code: CodeType) -> bool:
         return any(code is known for known, _ in list(self._codes.values()))

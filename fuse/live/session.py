@@ -5,7 +5,7 @@ import sysconfig
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from fuse.compiler import Compiler
@@ -32,7 +32,9 @@ class Session:
         self._kept: list[object] = []
         """Everything whose id is in a key."""
         self._spent = self._began = 0.0
-        self._last: tuple[Routine, FunctionType] | None = None
+        self.driver: FunctionType | None = None
+        """Of the decorated function, until any routine changes."""
+        self._code: CodeType | None = None
 
     @functools.cached_property
     def is_possible(self) -> bool:
@@ -42,19 +44,17 @@ class Session:
 
     def start(self) -> Callable[..., Any]:
         """What to run for a call of the decorated function."""
-        self._spent, function = 0.0, self.function
-        if self._last and type(function) is FunctionType:
-            routine, driver = self._last
-            if (
-                driver.__code__ is routine.driver()[0]
-                and function.__code__ is routine.flow.code
-                and function.__defaults__ is driver.__defaults__
-                and function.__kwdefaults__ is driver.__kwdefaults__
-            ):
-                return driver
-        used: set[Routine] = set()
-        made: FunctionType = self.live(function, used)
-        self._last = (used.pop(), made) if used else None
+        self._spent, function, driver = 0.0, self.function, self.driver
+        if (
+            driver
+            and function.__code__ is self._code
+            and function.__defaults__ is driver.__defaults__
+            and function.__kwdefaults__ is driver.__kwdefaults__
+        ):
+            return driver
+        made: FunctionType = self.live(function, set())
+        if type(function) is FunctionType:
+            self.driver, self._code = made, function.__code__
         return made
 
     def live(self, function: Any, used: set[Routine]) -> Any:

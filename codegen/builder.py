@@ -323,7 +323,11 @@ class Function:
         ]
 
     def loop(
-        self, start: Sequence[Value], more: Callable[..., Value], step: Callable[..., Sequence[Value]]
+        self,
+        start: Sequence[Value],
+        more: Callable[..., Value],
+        step: Callable[..., Sequence[Value]],
+        is_entered: bool = False,
     ) -> list[Value]:
         """`state = start; while more(*state): state = step(*state)`, tested at the bottom after the first time."""
 
@@ -341,4 +345,4 @@ class Function:
             self.begin(after)
             return following
 
-        return self.replace_when(more(*start), start, body, rare=False)
+        return list(body()) if is_entered else self.replace_when(more(*start), start, body, rare=False)

@@ -141,7 +141,7 @@ class _Emitter:
         if loop.step is None:
             final = self.function.replace_when(start[0] < stop, start, lambda: trip(*start), rare=False)
         else:
-            final = self.function.loop(start, lambda counter, *_: counter < stop, trip)
+            final = self.function.loop(start, lambda counter, *_: counter < stop, trip, loop.is_entered)
         bind(loop.results, final[1:])
 
     def _base(self, buffer: Buffer) -> Value:

@@ -42,7 +42,8 @@ def lower(loop: TileLoop, target: Target) -> Routine:
             writer.scope(partial(_write_nest, nest, ahead.get(nest, ()), in_registers, vectors, streams, target))
         return []
 
-    writer.loop(first, stop, 1, [], tile)
+    writer.assume_less(first, stop)
+    writer.loop(first, stop, 1 if loop.axes else None, [], tile)
     buffers = tuple(dict.fromkeys([*loop.reads, *loop.writes]))
     return Routine(first, stop, buffers, vectors.parameters, scratch, size, writer.body)
 

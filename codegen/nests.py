@@ -62,9 +62,9 @@ class NestWriter:
         if not loops:
             return run(state)
         loop, rest = loops[0], partial(self._if_any, loops[1:], run)
-        if is_nonnegative(loop.stop - loop.start - 1):
-            return rest(state)
         start, stop = self.vectors.first(loop.start), self.vectors.first(loop.stop)
+        if _is_at_least(loop, 1):
+            self.writer.assume_less(start, stop)
         return self.writer.loop(start, stop, None, state, lambda _, carried: rest(carried))
 
     def _level(self, level: int, work: Work, state: State) -> State:
@@ -119,7 +119,7 @@ class NestWriter:
 
     def _may_overlap(self, loop: Loop, work: Work, step: int) -> bool:
         """Whether a last, partial step can be taken as a whole one that does some positions again."""
-        is_long = is_nonnegative(loop.least - step) or is_nonnegative(loop.stop - loop.start - step)
+        is_long = _is_at_least(loop, step)
         is_repeatable = self.kind != "update" and not any(load.buffer in self.vectors.changing for load in work.loads)
         return is_long and is_repeatable and not loop.is_inner and not is_multiple(loop.stop - loop.start, step)
 
@@ -156,7 +156,7 @@ class NestWriter:
             and _longest(self.schedule.loops[level]) > 4 * step
         ):
             return self.writer.loop(start, stop, PLAIN_SUM_STEPS * step, state, block)
-        return self.writer.loop(start, stop, step, state, trip)
+        return self.writer.loop(start, stop, step if _longest(self.schedule.loops[level]) > step else None, state, trip)
 
     def _whole_steps(self, loop: Loop, start: Value, stop: Value, step: int) -> Value:
         """Where the last whole step from `start` ends."""
@@ -164,7 +164,10 @@ class NestWriter:
         if start is self.vectors.first(loop.start) and is_multiple(loop.stop - loop.start, step):
             return stop
         count = integer("floor_divide", integer("subtract", stop, start), step)
-        return integer("add", start, integer("multiply", count, step))
+        end = integer("add", start, integer("multiply", count, step))
+        if start is self.vectors.first(loop.start) and _is_at_least(loop, step):
+            self.writer.assume_less(start, end)
+        return end
 
     def _scalar_loops(self, level: int, loop: Loop, work: Work, state: State) -> State:
         start, stop = self.vectors.first(loop.start), self.vectors.first(loop.stop)
@@ -214,7 +217,7 @@ class NestWriter:
             self.vectors.lanes = Lanes(loop.axis.number, lanes, active)
             return self._level(level + 1, work, carried)
 
-        return self.writer.loop(start, stop, lanes, state, trip)
+        return self.writer.loop(start, stop, lanes if _longest(loop) > lanes else None, state, trip)
 
     def _alignment(self, loop: Loop, work: Work, wide: int) -> tuple[Value | None, Callable[[Load], bool]]:
         """How many positions to run first, if any, so that streamed stores are aligned; and which then are."""
@@ -293,6 +296,10 @@ def _is_border(choice: Choose, work: Work, axis: Axis) -> bool:
     cut = find_cut(axis, [choice.test])
     is_near_end = cut is None or min(hint(cut - axis.start), hint(axis.stop - cut)) <= WIDEST_BORDER
     return is_near_end and any(isinstance(work.terms[arg], Number) for arg in choice.args)
+
+
+def _is_at_least(loop: Loop, count: int) -> bool:
+    return is_nonnegative(loop.least - count) or is_nonnegative(loop.stop - loop.start - count)
 
 
 def _longest(loop: Loop) -> float:

@@ -100,6 +100,9 @@ class Writer:
     def effect(self, instruction: Instruction) -> None:
         self._blocks[-1].body.append(instruction)
 
+    def assume_less(self, start: Value, stop: Value) -> None:
+        self._blocks[-1].known[start, stop] = True
+
     def loop(
         self,
         start: Value,
@@ -112,14 +115,18 @@ class Writer:
         first, last = known_int(start), known_int(stop)
         if first is not None and last is not None and (step is None or last - first <= step):
             return list(body(start, list(initial)) if first < last else initial)
+        is_entered = None not in (first, last) or any((start, stop) in block.known for block in self._blocks)
+        if is_entered and step is None:
+            return list(body(start, list(initial)))
         depth = len(self._blocks)
         counter = Value(INT64, 1, depth=depth)
         carried = tuple(Value(value.dtype, value.lanes, depth=depth) for value in initial)
         self._blocks.append(_Block(self._blocks[-1].floor if step else depth))
+        self.assume_less(start, stop)
         yielded = tuple(body(counter, list(carried)))
         results = tuple(Value(value.dtype, value.lanes, depth=depth - 1) for value in initial)
         inside = self._blocks.pop().body
-        self.effect(For(counter, start, stop, step, tuple(initial), carried, inside, yielded, results))
+        self.effect(For(counter, start, stop, step, tuple(initial), carried, inside, yielded, results, is_entered))
         return list(results)
 
     def scope(self, body: Callable[[], object]) -> None:

@@ -95,6 +95,8 @@ class For:
     body: list[Instruction]
     yielded: tuple[Value, ...]
     results: tuple[Value, ...]
+    is_entered: bool
+    """Whether `start < stop` is known."""
 
 
 Instruction: TypeAlias = Operation | Shuffle | Read | Write | Prefetch | For

@@ -11,7 +11,7 @@ from fuse.runtime.memory import LARGEST_BLOCK, give_block, take_block
 from fuse.runtime.native import WORD, Code, Routine, Static, Variable, greatest, least
 from fuse.runtime.threads import MAX_THREADS, THREAD_LIMIT
 
-PARALLEL_NS = 4_000
+PARALLEL_NS = 8_000
 """The least work that is worth sharing with a worker that is awake; each thread gets at least half of it."""
 WAKE_NS = 50_000
 """The least work that is worth waking a worker for, unless launches follow each other within `SPIN_NS`."""

@@ -86,5 +86,7 @@ def _pack(load: Load, vector: Axis, reader: Stage, copies: list[Stage], target: 
     buffer = Buffer(f"{load.buffer.name}_packed{len(copies)}", load.dtype, padded, dense_strides(padded))
     moved = dict(zip(axes, positions(shape)))
     source = Load(load.buffer, compose(load.index, [moved.get(axis, 0) for axis in reader.axes]))
-    copies.append(Stage("map", shape, (source,), Load(buffer, positions(shape)), reader.line))
-    return Load(buffer, tuple(axis.expr for axis in axes))
+    copy = next((stage for stage in copies if (stage.shape, stage.body) == (shape, (source,))), None)
+    if copy is None:
+        copies.append(copy := Stage("map", shape, (source,), Load(buffer, positions(shape)), reader.line))
+    return Load(copy.store.buffer, tuple(axis.expr for axis in axes))

@@ -22,6 +22,9 @@ from fuse.ir.target import Target
 LONG_RUN = 16
 """How many of the shortest useful runs of memory a tile should span, if the second-level cache can hold it."""
 
+LONGEST_TILE_NS = 20_000_000
+"""Ctrl-C waits for a tile to end."""
+
 
 class Cut(NamedTuple):
     tile: TileAxis
@@ -49,7 +52,11 @@ def choose_tiles(group: Group, target: Target) -> list[Cut]:
         if not is_open:
             others = math.prod(math.ceil(extent(axes[j]) / sizes[j]) for j in range(len(axes)) if j != k)
             size = min(in_l2 if work < target.grain else size, extent(axis) // math.ceil(wanted / others))
+        share = math.prod(sizes[j] / extent(axes[j]) for j in range(len(axes)) if j != k) / extent(axis)
+        size = min(size, int(LONGEST_TILE_NS / max(1e-9, work * share)))
         sizes[k] = _rounded(axis, max(sizes[k], size), isinstance(length, int), target)
+        if k == 0 and not is_open and reuses_operand(axis) and extent(axis) > sizes[k]:
+            sizes[k] = _balanced(extent(axis), sizes[k], others, target)
         if is_open or sizes[k] < extent(axis):
             cuts.insert(0, (axis, sizes[k], length))
     # The next tile should be the one that shares the most with this one.
@@ -58,6 +65,17 @@ def choose_tiles(group: Group, target: Target) -> list[Cut]:
         Cut(TileAxis(Symbol(f"tile{number}", 0), size, ceil_div(length, size)), axis, length)
         for number, (axis, size, length) in enumerate(cuts)
     ]
+
+
+def _balanced(length: int, size: int, others: int, target: Target) -> int:
+    """Of the sizes near this one, that which leaves the busiest core the least."""
+
+    def busiest(size: int) -> int:
+        return size * math.ceil(others * math.ceil(length / size) / target.cores)
+
+    unit = REUSED_ROWS // 2
+    near = range(size + unit, min(2 * size, length), unit) if size % unit == 0 else ()
+    return min([size, *(other for other in near if busiest(other) < 0.95 * busiest(size))], key=busiest)
 
 
 def _ignored_bytes(group: Group, axis: SharedAxis, target: Target) -> int:

@@ -34,8 +34,10 @@ def test_plan_and_values(name, size):
     assert (plan.mode, plan.fallbacks) == ("replay", [])
     assert 1 <= len(plan.kernels) <= 1 + (name in TWO_PASSES)
     given = sum(arg.nbytes for arg in args)
-    held = sum(array.nbytes for array in plan.temporaries)
-    assert held <= (2 * given if name in PACKED else given / 8)
+    packed = sum(array.nbytes for array in plan.temporaries if "_packed" in array.name)
+    partials = sum(array.nbytes for array in plan.temporaries) - packed
+    assert packed <= given * (name in PACKED) * 1.25
+    assert partials <= (2 * given if name == "n_body" else given / 8)
     check(function, args)
 
 

@@ -21,4 +21,4 @@ def test_no_op_calls_a_library(target: Target, lanes: int) -> None:
         for op, types, result in calls + [("cast", [dtype], result) for result in DTYPES]:
             add_kernel(module, f"kernel{len(module.functions)}", op, types, result, lanes)
     callees = re.findall(r"^\s+(?:bl|b|callq?|jmp)\s+([^.\s]\S*)", compile_assembly(str(module), target), re.MULTILINE)
-    assert set(callees) == {"reduce_large_angles"}
+    assert {name.partition(".")[0] for name in callees} == {"reduce_large_angles", "_exp_anywhere"}

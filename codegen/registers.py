@@ -72,7 +72,11 @@ def _sharing_loads(work: Work, schedule: Schedule, sharing: Sequence[Loop], vect
     """A block of accumulators, as in the kernel of a matrix product."""
     if vector.is_inner:
         widening = 1 if len(sharing) > 1 else min(2, schedule.widening)
-        return replace(schedule, widening=widening, copies=_copies(sharing[:2], 4 if target.registers >= 32 else 3))
+        return replace(
+            schedule,
+            widening=widening,
+            copies=_copies(sharing[:2], 4 if target.registers >= 32 or len(sharing) == 1 else 3),
+        )
     rows, widening = sharing[0], min(schedule.widening, target.registers // 8 // _registers_per_value(work))
     free = (target.registers - widening - 2) // len(work.statements) // _registers_per_value(work)
     # The rows go innermost, so that the other operand's panel stays in cache across them.

@@ -17,6 +17,8 @@ MAX_STAGES = 48
 HALO_RATIO, PARTIALS_RATIO = 8, 32
 """How much larger a tile is than its halo, and what a fold reads than the partials it writes."""
 
+CACHE_WAYS, PAGE_BYTES = 8, 4096
+
 REUSED_ROWS = 12
 """Rows of a product that share each load of the other operand: a whole number of register tiles."""
 
@@ -96,7 +98,9 @@ def least_tile(axis: SharedAxis, target: Target) -> int:
         if stage.kind == "fold" and tie.axis in stage.inner:
             count = {"deviance": 3, "argmax": 2, "argmin": 2}.get(stage.combiner or "", 1)
             partials = count * accesses(stage)[-1].bytes * estimate(stage.shape[tie.axis])
-            sizes.append(PARTIALS_RATIO * partials // largest_access([stage]))
+            # Rows that are whole pages apart compete for the same few lines of the cache.
+            ratio = CACHE_WAYS if min(steps_along(axis)) % PAGE_BYTES == 0 else PARTIALS_RATIO
+            sizes.append(ratio * partials // largest_access([stage]))
     return min(max(sizes), extent(axis))
 
 

@@ -11,14 +11,12 @@ import numpy as np
 
 from fuse.fusion.domains import natural_order
 from fuse.ir.index import Index, ceil_div, compose, dense_strides, dot, minimum, product
-from fuse.ir.ops import BOOL, INT64, DType
+from fuse.ir.ops import BOOL, DType
 from fuse.ir.plan import TileAxis
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Body, Load, Position, Stage
 
 Formula: TypeAlias = Callable[[Body], int]
-
-_NOWHERE = np.iinfo(np.int64).max
 
 
 def expand_fold(stage: Stage, cuts: dict[int, TileAxis]) -> tuple[list[Stage], list[Stage]]:
@@ -127,17 +125,22 @@ def _deviance(fold: _Fold) -> None:
 
 def _arg_extreme(fold: _Fold, combiner: str) -> None:
     """The extreme value, then the least position that holds it."""
+    dtype = fold.stage.store.dtype
 
     def place(body: Body, value: int, extreme: Load, position: int) -> int:
         found = body.compute("equal", value, body.add(extreme), dtype=BOOL)
         if extreme.dtype.kind == "f":
             found = body.compute("bitwise_or", found, body.compute("isnan", value, dtype=BOOL))
-        return body.compute("where", found, position, body.number(_NOWHERE, INT64))
+        return body.compute("where", found, position, body.number(np.iinfo(dtype).max, dtype))
 
     folded = [fold.stage.axes[number] for number in fold.stage.inner]
     offset = Position(dot([axis.expr for axis in folded], dense_strides([axis.stop for axis in folded])))
     best = fold.in_tile(combiner, fold.element)
-    first = fold.in_tile("minimum", lambda body: place(body, fold.element(body), best, body.add(offset)), is_last=True)
+
+    def own_place(body: Body) -> int:
+        return place(body, fold.element(body), best, body.compute("cast", body.add(offset), dtype=dtype))
+
+    first = fold.in_tile("minimum", own_place, is_last=True)
     if fold.cuts:
         overall = fold.after(combiner, lambda body: fold.of_tile(body, best))
         fold.after(

@@ -191,7 +191,12 @@ class GraphBuilder:
         dtype = INT64 if combiner.startswith("arg") else node.dtype
         if 0 in node.shape:
             return self.full(shape, ops.identity(combiner if combiner in ops.OPS else "add", dtype), dtype)
-        return self._make(Reduce, dtype, shape, [node], combiner, tuple(sorted(axes)))
+        count = product(node.shape[k] for k in axes)
+        # Twice as many short positions fit a vector.
+        narrow = (
+            np.dtype(np.int32) if combiner.startswith("arg") and isinstance(count, int) and count < 2**31 else dtype
+        )
+        return self.cast(self._make(Reduce, narrow, shape, [node], combiner, tuple(sorted(axes))), dtype)
 
     def scan(self, combiner: str, node: Node, axis: int) -> Node:
         if 0 in node.shape or node.shape[axis] == 1:

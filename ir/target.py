@@ -61,7 +61,7 @@ class Target:
 
     def blas_threshold(self, dtype: DType) -> tuple[int, int]:
         """The least side, and elements of the right operand, at which BLAS's blocking gains more than fusing."""
-        return (64, 0) if dtype.kind == "c" else (256, 4 * self.l2_bytes // dtype.itemsize + 1)
+        return (64, 0) if dtype.kind == "c" else (256, self.l2_bytes // dtype.itemsize + 1)
 
 
 AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))

@@ -80,7 +80,8 @@ def _verify_stage(stage: Stage) -> None:
         _require(_is_within(indices(term), stage.shape), stage, "uses an axis that it does not have")
         _require(not isinstance(term, Load) or len(term.index) == len(term.buffer.shape), stage, "has a bad index")
     is_position = (stage.combiner or "").startswith("arg")
-    _require(stage.store.dtype == (INT64 if is_position else stage.body[-1].dtype), stage, "stores another type")
+    is_typed = stage.store.dtype.kind == "i" if is_position else stage.store.dtype == stage.body[-1].dtype
+    _require(is_typed, stage, "stores another type")
     if stage.kind == "fold":
         stored = {atom.number for part in stage.store.index for atom in atoms(part) if isinstance(atom, Axis)}
         _require(_can_fold(stage.combiner) and stored.isdisjoint(stage.inner), stage, "is not a fold")

@@ -53,7 +53,9 @@ class Case(NamedTuple):
     def measure(self) -> Comparison:
         operands = self._operands()
         function, bind = self._function(list(operands)), self._binder(operands)
-        return compare(function, list(operands.values()), SAMPLES, SECONDS, bind, strict=self.family != FALLBACK)
+        return compare(
+            function, list(operands.values()), SAMPLES, SECONDS, bind, strict=self.family not in (FALLBACK, "extern")
+        )
 
     def _operands(self) -> dict[str, Array]:
         width = self.width or math.isqrt(SIZES[self.size]) // 8 * 8 + 8

@@ -140,3 +140,13 @@ def test_call_that_only_some_numpy_versions_accept(lenient_jit, f):
         return grid(0, 9, "u2"), [2, 5, -2][i]
 
     check(lenient_jit, f, make, raises={i: error for i in range(3) if (error := raised(f, *make(i)))})
+
+
+def test_long_mask_from_outside_is_searched_by_numpy_and_a_computed_one_by_a_kernel(jit):
+    def f(m):
+        return m.any(), m.all(keepdims=True), m.argmax(), m.argmin(axis=1), np.count_nonzero(m), (~m).argmax()
+
+    mask = grid(0, (70, 1000), "?")
+    check(jit, f, lambda i: (np.roll(mask, i),))
+    plan = jit(f).explain(mask)
+    assert (len(plan.fallbacks), len(plan.kernels)) == (5, 1)

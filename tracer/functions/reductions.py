@@ -1,20 +1,21 @@
 """Folds and scans. NumPy, asked about a miniature of the operand, gives each result's dtype and order."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fuse.ir import ops
-from fuse.ir.graph import Node
-from fuse.ir.index import Shape
+from fuse.ir.graph import Input, Node
+from fuse.ir.index import Shape, hint, product
 from fuse.ir.ops import BOOL, OPS, DType
 from fuse.tracer import externs
 from fuse.tracer.array import Array, Selection, computed, fresh, require
 from fuse.tracer.dispatch import IMPLEMENTATIONS, call, implements
 from fuse.tracer.functions.ufuncs import LOGICAL, is_op, widened
 from fuse.tracer.functions.views import at_least, reshaped, with_axis
-from fuse.tracer.layout import miniature, named_order, order_of
+from fuse.tracer.layout import is_contiguous, miniature, named_order, order_of
 from fuse.tracer.operands import (
     MISSING,
     as_array,
@@ -28,6 +29,8 @@ from fuse.tracer.operands import (
     convert,
 )
 from fuse.tracer.recording import attempt, builder, refuse, reject
+
+LONG_MASK, LONG_ROW = 1 << 16, 512
 
 _SEQUENTIAL = (np.subtract, np.divide, np.logaddexp, np.logaddexp2, np.hypot, np.gcd)
 """Scanned like the ops that have an identity, but never reordered."""
@@ -129,6 +132,9 @@ def prod(
 def _fold(
     ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = MISSING, where: Any = True
 ) -> Any:
+    is_whole = axis is None and initial is MISSING and where is True and isinstance(a, Array)
+    if ufunc in LOGICAL and is_whole and _is_long_mask(a, range(a.ndim)):
+        return externs.call(np.any if ufunc is np.logical_or else np.all, a, keepdims=keepdims)
     return reduce(ufunc, a, axis, keepdims=keepdims, initial=initial, where=where)
 
 
@@ -140,11 +146,20 @@ implements(np.nanmax)(functools.partial(_fold, np.fmax))
 implements(np.nanmin)(functools.partial(_fold, np.fmin))
 
 
-def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+def _is_long_mask(a: Array, axes: Sequence[int]) -> bool:
+    """Booleans from outside leave nothing to fuse, and NumPy stops at the first that decides or counts whole words."""
+    is_given = a.dtype == BOOL and isinstance(a.node, Input) and is_contiguous(a)
+    is_long = hint(a.size) >= LONG_MASK and hint(product(a.shape[k] for k in axes)) >= LONG_ROW
+    return is_given and is_long and a.ndim - 1 in axes
+
+
+def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     a = as_array(a)
     axes = as_axes(None if _lenient(axis, a) is None else as_axis(axis, a.ndim), a.ndim)
     if any(a.shape[k] == 0 for k in axes):
         reject(f"takes the {name} of nothing")
+    if _is_long_mask(a, axes):
+        return externs.call(getattr(np, name), a, axis, keepdims=keepdims)
     if a.dtype.kind == "c":
         best = call(np.max if name == "argmax" else np.min, a, axes, keepdims=True)
         a, name = call(np.equal, a, best) | call(np.isnan, a), "argmax"
@@ -197,6 +212,8 @@ for _name, _unit in [("sum", 0), ("prod", 1), ("cumsum", 0), ("cumprod", 1)]:
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     if axis is None and not keepdims and np.lib.NumpyVersion(np.__version__) < "2.3.0":
         refuse("this NumPy counts in a Python int")
+    if axis is None and not keepdims and _is_long_mask(a := as_array(a), range(a.ndim)):
+        return externs.call(np.count_nonzero, a)
     return sum_(call(np.ndarray.astype, a, BOOL), axis, np.intp, keepdims=keepdims)
 
 

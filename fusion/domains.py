@@ -72,7 +72,8 @@ def without_hazard(stage: Stage) -> list[Stage]:
     index = positions(stage.shape)
     strides = dense_strides(stage.shape, natural_order(stage.body, index))
     values = Load(Buffer(f"{store.buffer.name}_new", store.dtype, stage.shape, strides), index)
-    return [Stage("map", stage.shape, stage.body, values, stage.line), replace(stage, body=(values,))]
+    early = Stage("map", stage.shape, stage.body, values, stage.line, nodes=stage.nodes[1:])
+    return [early, replace(stage, body=(values,), nodes=stage.nodes[:1])]
 
 
 def refined(stage: Stage) -> Stage:

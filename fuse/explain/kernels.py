@@ -50,7 +50,8 @@ class KernelInfo:
 
     @property
     def lines(self) -> list[Line]:
-        return sorted({node.line for node in self.nodes if node.args} or {node.line for node in self.nodes})
+        stages = (stage for loop in self.kernel.loops for stage in loop.stages)
+        return sorted({node.line for node in self.nodes if node.args} | {stage.line for stage in stages})
 
     @property
     def bytes_moved(self) -> int:

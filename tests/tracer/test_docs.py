@@ -58,9 +58,9 @@ def test_functions_that_numpy_runs_are_listed(heading, table):
 
 
 def test_limits_are_stated():
-    for limit in (
-        f"{recording.MAX_NODES:,} operations",
-        f"{recording.MAX_GUARDS:,} Python",
-        f"{recording.MAX_SECONDS} s ",
+    text = PAGE + (Path(__file__).parents[2] / "docs" / "live.md").read_text()
+    for limits in (
+        (recording.MAX_NODES, recording.MAX_GUARDS, recording.MAX_SECONDS),
+        (recording.UNROLLED_NODES, recording.UNROLLED_GUARDS, recording.UNROLLED_SECONDS),
     ):
-        assert limit in PAGE
+        assert "{:,} operations, {:,} Python values or {} s".format(*limits) in text

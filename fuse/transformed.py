@@ -73,8 +73,10 @@ class Differentiated(Transformed):
             traced = super()._trace(args, kwargs, history)
         finally:
             GUESSING.reset(token)
-        # Another path through the function may be free of the cause.
-        return replace(traced, lasting=False) if guessing.has_guessed and isinstance(traced, Refusal) else traced
+        if isinstance(traced, Trace):
+            return traced
+        # Another path through the function, or other data, may be free of the cause.
+        return _unfused(traced, lasting=traced.lasting and not guessing.has_guessed and not traced.is_error)
 
     def _once(self, /, *args: Any, **kwargs: Any) -> Any:
         from fuse.tracer import effects, trace  # noqa: F401 (which loads the tracer)
@@ -96,7 +98,7 @@ class Differentiated(Transformed):
 
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._traces >= FREE_TRACES + self.counted_calls // CALLS_PER_TRACE:
-            made: Variant | Refusal = Refusal((), "it needs a new trace too often", self._line, lasting=False)
+            made: Variant | Refusal = _unfused(Refusal((), "it needs a new trace too often", self._line))
         else:
             with LLVM_LOCK:
                 self._traces += 1
@@ -108,12 +110,12 @@ class Differentiated(Transformed):
             if result is not MISSED:
                 self.add_variant(made, len(args), tuple(kwargs))
                 return result
-        else:
-            self.last_variant, self._last_note = None, Note(made)
-            if made.lasting and not made.is_error:
-                variant = Variant(made)
-                variant.note = Note(made)
-                self.add_variant(variant, len(args), tuple(kwargs))
+            made = _unfused(Refusal((), "a check on the data failed", self._line))
+        self.last_variant, self._last_note = None, Note(made)
+        if made.lasting:
+            variant = Variant(made)
+            variant.note = Note(made)
+            self.add_variant(variant, len(args), tuple(kwargs))
         return self._once(*args, **kwargs)
 
     def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:
@@ -131,6 +133,12 @@ class Differentiated(Transformed):
                     self._entries = (entry, *(other for other in self._entries if other is not entry))
                     return result
         return self.miss(args, kwargs)
+
+
+def _unfused(refusal: Refusal, lasting: bool = False) -> Refusal:
+    """As `explain` should give it: Python runs the function on stand-ins, which is live mode without its kernels."""
+    reason = f"{refusal.reason}, so the call is traced anew and its gradient is not fused"
+    return replace(refusal, reason=reason, is_local=True, is_error=False, lasting=lasting)
 
 
 def _code_of(function: Any) -> Any:

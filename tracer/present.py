@@ -62,6 +62,11 @@ def _known() -> dict[g.Node, Any]:
     return _values.setdefault(current(), {})
 
 
+def forget_values() -> None:
+    """A recording is in cycles, and would keep every intermediate array until a collection."""
+    _known().clear()
+
+
 def value_of(root: g.Node) -> Any:
     """For a node of the outermost graph. The array may be shared, and must not be changed."""
     recording, known = current(), _known()

@@ -41,11 +41,11 @@ class Proxy:
         effects.tried(lambda: _assign(target_of(self), name, value), setattr, (self, name, value))
 
     def __delattr__(self, name: str) -> None:
-        refuse(f"deletes the attribute {name}")
+        effects.tried(lambda: refuse(f"deletes the attribute {name}"), delattr, (self, name))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         current().check_limits()
-        return effects.tried(lambda: calls.call(target_of(self), args, kwargs), self, args, kwargs)
+        return effects.tried(lambda: effects.call(target_of(self), args, kwargs), self, args, kwargs)
 
 
 def target_of(value: Any) -> Any:

@@ -77,7 +77,7 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "sqrt": (lambda d, y, x: d * (0.5 / y),),
     "cbrt": (lambda d, y, x: d / (3 * y * y),),
     "power": (_by_base, lambda d, y, x, p: d * (y * x.where(x.test("not_equal", 0), 1).apply("log"))),
-    "hypot": _both(lambda d, y, a, b: d * (a / y.where(y.test("not_equal", 0), 1))),
+    "hypot": _both(lambda d, y, a, b: d * _cosine(a, y)),
     "exp": (lambda d, y, x: d * y,),
     "exp2": (lambda d, y, x: d * (y * LN2),),
     "expm1": (lambda d, y, x: d * _exp(x),),
@@ -107,6 +107,12 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "logit": (lambda d, y, x: d / (x * (1 - x)),),
 }
 """For each operand, its cotangent from the result's cotangent `d`, the result `y` and the operands; None if zero."""
+
+
+def _cosine(a: Term, y: Term) -> Term:
+    """`a / y`, but a half where both sides are 0."""
+    is_apart = y.test("not_equal", 0)
+    return (a / y.where(is_apart, 1)).where(is_apart, 0.5)
 
 
 def _gap(a: Term, y: Term) -> Term:

@@ -167,7 +167,16 @@ def test_kinks_follow_jax():
     jax = pytest.importorskip("jax")
 
     def kinks(np, x):
-        parts = [abs(x), np.maximum(x, 0), np.minimum(x, x[::-1]), x.max() * x, x**0, x**3]
+        parts = [
+            abs(x),
+            np.maximum(x, 0),
+            np.minimum(x, x[::-1]),
+            x.max() * x,
+            x**0,
+            x**3,
+            np.clip(x, 0, 2),
+            np.hypot(x, x * 2),
+        ]
         return sum(part.sum() * 3.0**k for k, part in enumerate(parts)) + (abs(x) ** x[1]).sum()
 
     x = np.array([0, 2, 2, -1, 2], np.float32)

@@ -13,6 +13,7 @@ from fuse.tracer.functions.creation import astype
 from fuse.tracer.functions.ufuncs import cast, on_selections, primitive
 from fuse.tracer.functions.views import imag, real
 from fuse.tracer.layout import elementwise_order, miniature, order_of
+from fuse.tracer.marks import marks
 from fuse.tracer.numbers import kind_of
 from fuse.tracer.operands import MISSING, as_array, as_flag, as_int, as_items, common_dtype, convert, operand
 from fuse.tracer.recording import attempt, builder, refuse
@@ -79,8 +80,8 @@ def clip(a: Any, min: Any = None, max: Any = None) -> Any:
     if dtype.kind == "c":
         refuse("clips complex numbers")
     x, least, most = (fresh(convert(value, dtype)) for value in operands)
-    if dtype.char in "fd" and not (least.shape or most.shape):
-        # Between scalar bounds NumPy keeps the sign of a zero.
+    if dtype.char in "fd" and not (least.shape or most.shape or marks().differentiated):
+        # Between scalar bounds NumPy keeps the sign of a zero. A derivative needs the other form, which shares ties.
         raised = where((x < least) | call(np.isnan, least), least, x)
         node = where((raised > most) | call(np.isnan, most), most, raised).node
     else:

@@ -15,7 +15,7 @@ import numpy as np
 from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
 from fuse.ir.program import Call, Check
-from fuse.jitted import CALLS_PER_TRACE, FREE_TRACES, Jitted
+from fuse.jitted import CALLS_PER_TRACE, FREE_TRACES, Jitted, Method
 from fuse.runtime.dispatcher import MISSED
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Note, Variant
@@ -42,6 +42,9 @@ class Transformed(Jitted[..., Any]):
 
     def _session(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Live mode would cut the function where a transformation needs it whole."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else Method(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         found: object = sys.modules.get(self.__module__)
@@ -81,10 +84,11 @@ class Differentiated(Transformed):
     def _once(self, /, *args: Any, **kwargs: Any) -> Any:
         from fuse.tracer import effects, trace  # noqa: F401 (which loads the tracer)
 
-        line = self._line if self._line != Line() else _line_of(args[0])
+        call = self.__wrapped__
+        line = _line_of(call.args[0] if isinstance(call, functools.partial) else args[0])
         token = _IS_SEARCHING.set(False)
         try:
-            return effects.run_once(self.__wrapped__, args, kwargs, line)
+            return effects.run_once(call, args, kwargs, line)
         finally:
             _IS_SEARCHING.reset(token)
 
@@ -152,7 +156,7 @@ def _line_of(function: Any) -> Line:
     if code:
         return Line(code.co_filename, code.co_firstlineno)
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__") == __name__:
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("fuse."):
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)
 

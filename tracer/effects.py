@@ -29,7 +29,10 @@ from fuse.tracer.recording import ACTIVE, Abandon, UserGlobals, attempt, current
 from fuse.transforms.errors import TransformError
 
 _SINKS = (print, warnings.warn, str, repr, format, np.array2string, np.array_str, np.array_repr)
-_STEPS = (bool, int, len, round, operator.index, math.floor, math.ceil, math.trunc)
+_STEPS = (
+    *(bool, int, len, round, operator.index, math.floor, math.ceil, math.trunc, math.isclose),
+    *(np.allclose, np.array_equal, np.nonzero, np.flatnonzero, np.argwhere),
+)
 """Their derivative is zero."""
 _CONTAINERS = (list, dict, deque, defaultdict, OrderedDict)
 _PLAIN_STORES = [vars(kind).get("__setattr__") for kind in (object, SimpleNamespace)]
@@ -124,6 +127,8 @@ def attribute(target: Traced, name: str, read: Callable[[], Any]) -> Any:
     owner, member = membrane.lift(target), getattr(target.kind, name, None)
     if target.kind is ModuleType and is_passing():
         once().namespaces.publish()
+    if isinstance(target, Array) and is_passing() and not hasattr(target.kind, name):
+        raise AttributeError(f"'numpy.{target.kind.__name__}' object has no attribute {name!r}")
     if not is_passing() or not isinstance(target, Array) or not callable(member):
         return tried(read, getattr, (owner, name))
     return membrane.lift(outside.Method(lambda *a, **kw: tried(lambda: read()(*a, **kw), member, (owner, *a), kw)))

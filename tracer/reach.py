@@ -5,6 +5,9 @@ import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
+from weakref import ReferenceType
+
+import numpy as np
 
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "numba", "fuse"}
 """Their own globals and classes hold nothing of the user's that they would compute with."""
@@ -36,6 +39,10 @@ def _next_to(value: Any) -> list[Any]:
         return [] if _is_library(value.__name__) else _variables(vars(value))
     if issubclass(kind, type):
         return [] if _is_library(value.__module__) else [*vars(value).values(), *value.__bases__]
+    if issubclass(kind, ReferenceType):
+        return [ReferenceType.__call__(value), *gc.get_referents(value)]
+    if kind is np.ndarray and value.dtype == object:
+        return list(value.flat)
     return [] if kind in (FrameType, TracebackType) else gc.get_referents(value)
 
 

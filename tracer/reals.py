@@ -14,7 +14,7 @@ from fuse.tracer.marks import differentiated_among
 from fuse.tracer.numbers import Number, Traced, kind_of
 from fuse.tracer.present import value_of
 from fuse.tracer.reach import reachable
-from fuse.tracer.recording import Found, UserGlobals, builder, current, refuse
+from fuse.tracer.recording import Abandon, Found, UserGlobals, builder, current, refuse
 
 
 @dataclass
@@ -39,7 +39,15 @@ def _all_twins() -> dict[int, _Twin]:
 
 
 def admitted(value: Any) -> Any:
-    return bare(membrane.admit(value, current().held(value)))
+    recording = current()
+    try:
+        return bare(membrane.admit(value, recording.held(value)))
+    except Abandon:
+        if not isinstance(value, np.ndarray | np.generic):
+            raise
+    # An array that the tracer cannot hold, of labels say, is an object like any other.
+    recording.refusal = None
+    return membrane.lift(outside.Outside(value, recording.held(value)))
 
 
 def bare(value: Any) -> Any:
@@ -113,6 +121,8 @@ class Reals:
             real = list(map(self.of, value)) if type(value) is list else {self.of(k): self.of(value[k]) for k in value}
             self._containers.append((value, real, _items(real)))
             return real
+        if type(value) is set and self._is_result:
+            return set(map(self.of, value))
         if type(value) is slice:
             return slice(*map(self.of, (value.start, value.stop, value.step)))
         if issubclass(type(value), BaseException):

@@ -54,6 +54,8 @@ def test_nested_gradients_keep_their_variables_apart():
         (lambda: fuse.grad(np.sin, 1)(1.0), "positional arguments"),
         (lambda: fuse.grad(np.add, (0, -2))(1.0, 1.0), "twice"),
         (lambda: fuse.grad(np.sin, has_aux=True)(1.0), "pair"),
+        (lambda: fuse.vjp(np.sin, 1), "real floats"),
+        (lambda: fuse.grad(np.sin)(x=1.0), "positional arguments"),
         (lambda: fuse.vjp(np.sin, np.ones(2))[1](np.ones(3)), "shape"),
         (lambda: fuse.vjp(np.sin, np.ones(2))[1]([np.ones(2)]), "containers"),
         (lambda: fuse.vmap(np.sin, "x"), "in_axes must be"),
@@ -65,8 +67,18 @@ def test_nested_gradients_keep_their_variables_apart():
     ],
 )
 def test_bad_input_is_explained(call, words):
-    with pytest.raises(TypeError, match=words):
+    with pytest.raises(TypeError, match=words) as error:
         call()
+    assert not isinstance(error.value, fuse.TransformError) or error.value.line.file == __file__
+
+
+def test_transformed_method_is_bound():
+    class Model:
+        scale = 3.0
+        slope = fuse.grad(lambda self, x: self.scale * x * x, 1)
+        rows = fuse.vmap(lambda self, x: self.slope(x), (None, 0))
+
+    assert Model().slope(2.0) == 12 and Model().rows(np.arange(2.0)).tolist() == [0, 6]
 
 
 def test_pullback_keeps_the_values_of_its_call():

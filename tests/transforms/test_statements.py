@@ -52,6 +52,7 @@ def fill(x):
         (keep, lambda t: globals()["STATE"]["x"][0] * t),
         (keep, lambda t, state=STATE: state["x"][0] * t),
         (keep, np.vectorize(lambda t: STATE["x"][0] * t)),
+        (keep, lambda t, held=np.array([STATE]): held[0]["x"][0] * t),  # noqa: B008
         (assign, lambda t: LAST * t),
         (fill, lambda t: WINDOW[0] * t),
         (Holder.shared.append, Holder()),
@@ -182,6 +183,20 @@ def test_handler_cannot_swallow_a_lost_derivative():
 
     with pytest.raises(fuse.TransformError, match="logsumexp"):
         fuse.grad(f)(np.ones(2))
+
+
+def test_tests_and_labels_need_no_derivative():
+    def f(a, labels):
+        x = np.ones(3)
+        while not np.allclose(x * x, a, 1e-14, 0):
+            x = (x + a / x) / 2
+        return x[labels == "b"].sum(), {len(labels)}
+
+    gradient, aux = fuse.grad(f, has_aux=True)(np.full(3, 4.0), np.array(["a", "b", "b"]))
+    np.testing.assert_allclose(gradient, [0, 0.25, 0.25])
+    assert aux == {3}
+    with pytest.raises(AttributeError, match="lenght"):
+        fuse.grad(lambda x: x.lenght)(np.ones(2))
 
 
 def test_foreign_code_writes_through_a_view_of_an_argument():

@@ -1,172 +1,18 @@
-"""`grad`, `value_and_grad`, `vjp` and `vmap`, and how a differentiated function answers a call."""
+"""`grad`, `value_and_grad`, `vjp` and `vmap`, outside a trace and inside one."""
 
 from __future__ import annotations
 
 import functools
 import operator
-import sys
 from collections.abc import Callable, Hashable, Sequence
-from contextvars import ContextVar
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fuse.ir.call import Refusal, Trace
-from fuse.ir.graph import Line
-from fuse.ir.program import Call, Check
-from fuse.jitted import CALLS_PER_TRACE, FREE_TRACES, Jitted, Method
-from fuse.runtime.dispatcher import MISSED
-from fuse.runtime.loader import LLVM_LOCK
-from fuse.runtime.variant import Note, Variant
-from fuse.tracer.decorated import Decorated
-from fuse.tracer.history import History
+from fuse.differentiated import Differentiated, Function, Transformed, code_of, line_of, wrap
 from fuse.tracer.intrinsics import SHADOWS
 from fuse.transforms.examples import Mapping
 from fuse.transforms.trees import flatten
-
-Function = Callable[..., Any]
-
-_IS_SEARCHING: ContextVar[bool] = ContextVar("is_searching", default=False)
-
-
-class Transformed(Jitted[..., Any]):
-    """A compiled call of one of this module's functions, which the tracer has its own versions of."""
-
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Trace | Refusal:
-        from fuse.tracer.trace import trace
-
-        # Whatever the size, a compiled call beats the other ways that there are.
-        traced = trace(self.__wrapped__, args, kwargs, history, "patient")
-        return replace(traced, is_local=False) if isinstance(traced, Refusal) else traced
-
-    def _session(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """Live mode would cut the function where a transformation needs it whole."""
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else Method(self, instance)
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        found: object = sys.modules.get(self.__module__)
-        for name in self.__qualname__.split("."):
-            found = getattr(found, name, None)
-        call = self.__wrapped__
-        assert isinstance(call, functools.partial)
-        return (
-            self.__qualname__ if found is self else (_transformed, (type(self), self.__name__, call.func, *call.args))
-        )
-
-    def __repr__(self) -> str:
-        return f"fuse.{self.__name__}"
-
-
-class Differentiated(Transformed):
-    """NumPy cannot answer for it. It has a variant for each path through the function, and else traces for one call."""
-
-    def __init__(self, function: Function) -> None:
-        super().__init__(function, strict=True)
-        self._function, self._disabled_by = self._once, None
-        self.__call__ = self._first_call  # type: ignore[method-assign]
-
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Trace | Refusal:
-        from fuse.tracer.present import GUESSING, Guessing
-
-        token = GUESSING.set(guessing := Guessing())
-        try:
-            traced = super()._trace(args, kwargs, history)
-        finally:
-            GUESSING.reset(token)
-        if isinstance(traced, Trace):
-            return traced
-        # Another path through the function, or other data, may be free of the cause.
-        return _unfused(traced, lasting=traced.lasting and not guessing.has_guessed and not traced.is_error)
-
-    def _once(self, /, *args: Any, **kwargs: Any) -> Any:
-        from fuse.tracer import effects, trace  # noqa: F401 (which loads the tracer)
-
-        call = self.__wrapped__
-        line = _line_of(call.args[0] if isinstance(call, functools.partial) else args[0])
-        token = _IS_SEARCHING.set(False)
-        try:
-            return effects.run_once(call, args, kwargs, line)
-        finally:
-            _IS_SEARCHING.reset(token)
-
-    def _tried(self, variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The variant's answer, or `MISSED` if it is for other arguments or another path."""
-        token = _IS_SEARCHING.set(True)
-        try:
-            return self.run_variant(variant, args, kwargs)
-        finally:
-            _IS_SEARCHING.reset(token)
-
-    def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._traces >= FREE_TRACES + self.counted_calls // CALLS_PER_TRACE:
-            made: Variant | Refusal = _unfused(Refusal((), "it needs a new trace too often", self._line))
-        else:
-            with LLVM_LOCK:
-                self._traces += 1
-                self._compiler.traces += 1
-                made = self._variant(args, kwargs)
-        if isinstance(made, Variant):
-            with np.errstate(all="ignore"):
-                result = self._tried(made, args, kwargs)
-            if result is not MISSED:
-                self.add_variant(made, len(args), tuple(kwargs))
-                return result
-            made = _unfused(Refusal((), "a check on the data failed", self._line))
-        self.last_variant, self._last_note = None, Note(made)
-        if made.lasting:
-            variant = Variant(made)
-            variant.note = Note(made)
-            self.add_variant(variant, len(args), tuple(kwargs))
-        return self._once(*args, **kwargs)
-
-    def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:
-        if _IS_SEARCHING.get():
-            return MISSED
-        if cause is None:
-            with np.errstate(all="ignore"):
-                return self(*args, **kwargs)
-        failed = self.last_variant
-        for entry in self._entries:
-            if entry.variant is not failed and (entry.positional, entry.keywords) == (len(args), tuple(kwargs)):
-                result = self._tried(entry.variant, args, kwargs)
-                if result is not MISSED:
-                    # The next call probably takes the same path.
-                    self._entries = (entry, *(other for other in self._entries if other is not entry))
-                    return result
-        return self.miss(args, kwargs)
-
-
-def _unfused(refusal: Refusal, lasting: bool = False) -> Refusal:
-    """As `explain` should give it: Python runs the function on stand-ins, which is live mode without its kernels."""
-    reason = f"{refusal.reason}, so the call is traced anew and its gradient is not fused"
-    return replace(refusal, reason=reason, is_local=True, is_error=False, lasting=lasting)
-
-
-def _code_of(function: Any) -> Any:
-    while isinstance(function, functools.partial | Decorated) and not hasattr(function, "__code__"):
-        function = function.func if isinstance(function, functools.partial) else function.__wrapped__
-    return getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
-
-
-def _line_of(function: Any) -> Line:
-    code = None if isinstance(function, Pullback) else _code_of(function)
-    if code:
-        return Line(code.co_filename, code.co_firstlineno)
-    frame = sys._getframe()
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("fuse."):
-        frame = frame.f_back
-    return Line(frame.f_code.co_filename, frame.f_lineno)
-
-
-def _transformed(kind: type[Transformed], name: str, call: Function, function: Function, *options: Any) -> Transformed:
-    wrapper = functools.partial(call, function, *options)
-    functools.update_wrapper(wrapper, function, updated=())
-    # Its code gives `explain` and errors the user's names and line.
-    vars(wrapper).update({"__code__": code} if (code := _code_of(function)) else {}, __name__=name)
-    return kind(wrapper)
 
 
 def _name(transformation: str, function: Function) -> str:
@@ -210,17 +56,17 @@ class Pullback:
 
 @_traced_as("differentiate")
 def _differentiate(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    return _shared(_differentiate, _code_of(function))(function, *args, **kwargs)
+    return _shared(_differentiate, code_of(function))(function, *args, **kwargs)
 
 
 @_traced_as("vjp", Pullback)
 def _vjp(function: Function, /, *args: Any) -> Any:
-    return _shared(_vjp, _code_of(function))(function, *args)
+    return _shared(_vjp, code_of(function))(function, *args)
 
 
 @_traced_as("map_over")
 def _map_over(function: Function, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any) -> Any:
-    mapping = Mapping(in_axes, out_axes, args, kwargs, lambda value: value, _line_of(function))
+    mapping = Mapping(in_axes, out_axes, args, kwargs, lambda value: value, line_of(function))
     return mapping.looped(function, mapping.size(np.shape, operator.eq), np)
 
 
@@ -248,13 +94,13 @@ def grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = F
     With `has_aux` the function returns `(value, aux)`, and its gradient `(gradient, aux)`.
     """
     options = _argnums(argnums), bool(has_aux), False
-    return _transformed(Differentiated, _name("grad", function), _differentiate, function, *options)
+    return wrap(Differentiated, _name("grad", function), _differentiate, function, *options)
 
 
 def value_and_grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Transformed:
     """As `grad`, but the result is `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`."""
     options = _argnums(argnums), bool(has_aux), True
-    return _transformed(Differentiated, _name("value_and_grad", function), _differentiate, function, *options)
+    return wrap(Differentiated, _name("value_and_grad", function), _differentiate, function, *options)
 
 
 def vjp(function: Function, *primals: Any, has_aux: bool = False) -> Any:
@@ -266,7 +112,7 @@ def vjp(function: Function, *primals: Any, has_aux: bool = False) -> Any:
 def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Transformed:
     """The compiled function that applies `function` along `in_axes` of its arguments and stacks along `out_axes`."""
     options = _axes(in_axes, "in_axes"), _axes(out_axes, "out_axes")
-    return _transformed(Transformed, _name("vmap", function), _map_over, function, *options)
+    return wrap(Transformed, _name("vmap", function), _map_over, function, *options)
 
 
 def _made_in_trace(call: Function, function: Any, *options: Any, check: Function) -> Any:

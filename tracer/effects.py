@@ -25,7 +25,7 @@ from fuse.tracer.history import History
 from fuse.tracer.inputs import collect_writes, guard_overlap
 from fuse.tracer.numbers import Traced
 from fuse.tracer.present import Passing, forget_values, is_passing, value_of
-from fuse.tracer.recording import ACTIVE, Abandon, UserGlobals, attempt, current, reject
+from fuse.tracer.recording import ACTIVE, Abandon, UserGlobals, attempt, current, refuse, reject
 from fuse.transforms.errors import TransformError
 
 _SINKS = (print, warnings.warn, str, repr, format, np.array2string, np.array_str, np.array_repr)
@@ -136,11 +136,16 @@ def attribute(target: Traced, name: str, read: Callable[[], Any]) -> Any:
 
 def call(target: Traced, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """As `calls.call`, but a passing trace makes its own copy of a Python function."""
-    if not (is_passing() and isinstance(target, outside.Outside) and target.kind is FunctionType):
+    if not (is_passing() and isinstance(target, outside.Outside)):
         return calls.call(target, args, kwargs)
     function = target.value
+    if function is next:
+        return attempt(next, *args, **kwargs)  # A handler may be waiting for its StopIteration.
+    if target.kind is type and membrane.is_foreign(function.__init__):
+        refuse(f"calls {function.__name__}")  # Its methods need a real instance.
+    is_python = target.kind is FunctionType and not membrane.is_foreign(function)
     # Libraries are full of imports and stores, and run best as they are.
-    if membrane.is_foreign(function) or (scan(function.__code__).obstacle and _can_be_real(function, args, kwargs)):
+    if not is_python or (scan(function.__code__).obstacle and _can_be_real(function, args, kwargs)):
         return calls.call(target, args, kwargs)
     return attempt(once().namespaces.copy(function), *args, **kwargs)
 
@@ -149,7 +154,7 @@ def _can_be_real(function: FunctionType, args: Sequence[Any], kwargs: dict[str, 
     recording, made = once(), reals.Reals()
     try:
         recording.namespaces.publish()
-        return not made.carry_derivative((function, made.of((tuple(args), kwargs))))
+        return not made.carry_derivative(reals.exposed_by((function, made.of((tuple(args), kwargs)))))
     except Abandon:
         recording.refusal = None
         return False
@@ -187,16 +192,16 @@ def _for_real(function: Any, args: Sequence[Any], kwargs: dict[str, Any], error:
         function, args, kwargs = made.of((function, tuple(args), dict(kwargs)))
     except Abandon:
         raise _lasting(error) from None
-    is_harmless = is_conversion or _is_harmless(function, args)
-    is_lost = not is_harmless and made.carry_derivative((function, args, kwargs))
+    exposed = None if is_conversion or _is_harmless(function, args) else reals.exposed_by((function, args, kwargs))
+    is_lost = exposed and made.carry_derivative(exposed)
     if is_lost and not is_error:
         raise _lasting(error)
     reals.write_back()
     try:
         result = function(*args, **kwargs)
     finally:
-        if not is_harmless:
-            reals.take_array_changes()
+        if exposed:
+            reals.take_array_changes(exposed)
         made.take_changes()
         published.take_changes()
         namespaces.refresh()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from types import FunctionType, TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class _Twin:
 class Escaped:
     twins: dict[int, _Twin] = field(default_factory=dict)
     """By the id of the traced array."""
+    scalars: dict[int, Node] = field(default_factory=dict)
+    """By the id of the real number."""
     exceptions: dict[int, BaseException] = field(default_factory=dict)
     """They keep their stand-ins until the call ends, since a handler may yet compute with them."""
 
@@ -81,9 +83,32 @@ def write_back() -> None:
             twin.real[...], twin.version = value_of(twin.array.node), twin.array.buffer.owner.version
 
 
-def take_array_changes() -> None:
+class Exposed(NamedTuple):
+    """What real code could fetch of the values that have left the trace."""
+
+    nodes: list[Node]
+    twins: list[_Twin]
+
+
+def exposed_by(root: Any) -> Exposed:
+    escaped, written = effects.once().escaped, [pair for pair in current().buffers if pair[0].version]
+    if not (escaped.twins or escaped.scalars or written):
+        return Exposed([], [])
+    reached = {id(value): value for value in reachable(root)}
+    arrays = [value for value in reached.values() if issubclass(type(value), np.ndarray)]
+
+    def is_seen(real: Any) -> bool:
+        return any(np.may_share_memory(real, array) for array in arrays)
+
+    twins = [twin for twin in escaped.twins.values() if is_seen(twin.real)] if arrays else []
+    nodes = [escaped.scalars[key] for key in reached if key in escaped.scalars]
+    nodes += (buffer.contents() for buffer, real in written if is_seen(real))
+    return Exposed([*nodes, *(twin.array.node for twin in twins)], twins)
+
+
+def take_array_changes(exposed: Exposed) -> None:
     """Let the traced function see what real code did to the real arrays."""
-    changed = [twin for twin in _all_twins().values() if _differ(value_of(twin.array.node), twin.real)]
+    changed = [twin for twin in exposed.twins if _differ(value_of(twin.array.node), twin.real)]
     for buffer, real in list(current().buffers):
         if _differ(value_of(buffer.contents()), real):
             buffer.store(None, builder().constant(real))
@@ -106,6 +131,8 @@ class Reals:
             return target.value
         if isinstance(target, Array | Measured):
             real = self._array(target) if isinstance(target, Array) else float(self._array(target.array))
+            if not isinstance(real, np.ndarray):
+                effects.once().escaped.scalars[id(real)] = self.nodes[-1]
             # If it is kept outside and read again, it must still carry its derivative.
             recording = current()
             recording.found_by_id.setdefault(id(real), Found(real, recording.held(real), value))
@@ -157,21 +184,9 @@ class Reals:
         _all_twins()[id(a)] = _Twin(a, copy, a.buffer.owner.version)
         return copy
 
-    def carry_derivative(self, root: Any) -> bool:
-        """Whether one of these is differentiated, or code that is given `root` could fetch a value that is."""
-        found = [(found.value, proxy.target_of(found.stand_in)) for found in current().found_by_id.values()]
-        outside_now = [(real, t.array if isinstance(t, Measured) else t) for real, t in found]
-        nodes = [(real, a.node) for real, a in outside_now if isinstance(a, Array)]
-        active = differentiated_among([*self.nodes, *(node for _, node in nodes)])
-        if not active.isdisjoint(self.nodes):
-            return True
-        wanted = {id(real): real for real, node in nodes if node in active}
-        arrays = [real for real in wanted.values() if type(real) is np.ndarray]
-        return bool(wanted) and any(
-            id(value) in wanted
-            or (issubclass(type(value), np.ndarray) and any(np.may_share_memory(value, real) for real in arrays))
-            for value in reachable(root)
-        )
+    def carry_derivative(self, exposed: Exposed) -> bool:
+        """Whether one of these is differentiated, or one of the values that could be fetched."""
+        return bool(differentiated_among([*self.nodes, *exposed.nodes]))
 
     def take_changes(self) -> None:
         """Let the traced function see what real code did to the real lists and dicts."""

@@ -15,6 +15,7 @@ from fuse.ir.index import Atom, Index, Shape, Symbol, hint, positions
 from fuse.tracer import effects, membrane, numbers, outside, sizes
 from fuse.tracer.array import Array, Measured, Order, computed, fresh
 from fuse.tracer.functions.products import by_blas_if_large
+from fuse.tracer.inputs import guard_overlap
 from fuse.tracer.layout import stride_order
 from fuse.tracer.marks import differentiating, marks
 from fuse.tracer.operands import as_array, convert, is_weak
@@ -109,6 +110,13 @@ def _finished(start: int, roots: Sequence[g.Node], aliases: Mapping[g.Node, g.No
     return rewriter
 
 
+def _guard_inputs_apart() -> None:
+    """A value read through another name for a written array has a derivative, even if no result needs the value."""
+    inputs = [(buffer.input, buffer.version) for buffer, _ in current().buffers if buffer.input]
+    writes = tuple(g.Write(node, node) for node, version in inputs if version)
+    guard_overlap(g.Graph(tuple(g.Output(node, ()) for node, _ in inputs), writes))
+
+
 class _Form(NamedTuple):
     """How an array looks to the traced function, apart from its contents."""
 
@@ -140,6 +148,7 @@ class _Forward:
             self.returned = attempt(function, *self.tree.filled(map(_Form.filled, self.forms, self.seeds)))
         if current().scope is not scope:
             retry(current().scope.site, unroll=True)  # A loop was left early.
+        _guard_inputs_apart()
         self.result = self.returned
         if has_aux:
             pair = opened(self.returned)

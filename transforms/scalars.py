@@ -27,6 +27,15 @@ def _share(d: Term, y: Term, ours: Term, theirs: Term) -> Term:
     return (d * 0.5).where(theirs.test("equal", y), d).where(ours.test("equal", y))
 
 
+def _first_if(comparison: str) -> tuple[Rule, Rule]:
+    """For an op that skips NaN, and whose second operand wins a tie."""
+
+    def wins(a: Term, b: Term) -> Term:
+        return a.test(comparison, b).apply("bitwise_or", b.test("isnan"))
+
+    return lambda d, y, a, b: d.where(wins(a, b)), lambda d, y, a, b: d.like(0).where(wins(a, b), d)
+
+
 def _by_base(d: Term, y: Term, x: Term, p: Term) -> Term:
     exponent = uniform_value(p.node)
     if exponent is None:
@@ -62,12 +71,14 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "divide": (lambda d, y, a, b: d / b, lambda d, y, a, b: -(d / b) * y),
     "negative": (lambda d, y, x: -d,),
     "absolute": (lambda d, y, x: _by_sign(d, x),),
-    "copysign": (lambda d, y, a, b: (-d).where(a.test("signbit").test("not_equal", b.test("signbit")), d), None),
+    "copysign": (lambda d, y, a, b: _by_sign((-d).where(b.test("signbit"), d), a), None),
     "where": (None, lambda d, y, c, a, b: d.where(c), lambda d, y, c, a, b: d.like(0).where(c, d)),
     "cast": (lambda d, y, x: d.cast(x.node.dtype),),
     **dict.fromkeys(["copy", "conjugate", "real"], (_same,)),
     **dict.fromkeys(["floor", "ceil", "trunc", "rint", "sign", "spacing", "imag"], (None,)),
-    **dict.fromkeys(["maximum", "minimum", "fmax", "fmin"], _both(_share)),
+    **dict.fromkeys(["maximum", "minimum"], _both(_share)),
+    "fmax": _first_if("greater"),
+    "fmin": _first_if("less"),
     "floor_divide": (None, None),
     "remainder": (_same, lambda d, y, a, b: -d * a.apply("floor_divide", b)),
     "fmod": (_same, lambda d, y, a, b: -d * ((a - y) / b).apply("rint")),

@@ -177,7 +177,8 @@ def test_kinks_follow_jax():
             np.clip(x, 0, 2),
             np.hypot(x, x * 2),
         ]
-        return sum(part.sum() * 3.0**k for k, part in enumerate(parts)) + (abs(x) ** x[1]).sum()
+        parts += [np.fmax(x, 0), np.fmin(2, x), np.copysign(-x, -1)]
+        return sum(part.sum() * 2.0**k for k, part in enumerate(parts)) + (abs(x) ** x[1]).sum()
 
     x = np.array([0, 2, 2, -1, 2], np.float32)
     np.testing.assert_allclose(fuse.grad(kinks, 1)(np, x), jax.jit(jax.grad(lambda x: kinks(jax.numpy, x)))(x), 1e-6)

@@ -5,6 +5,7 @@ import contextlib
 import sys
 import threading
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -67,6 +68,17 @@ def test_foreign_code_cannot_fetch_a_stored_value(store, fetch):
     with pytest.raises(fuse.TransformError, match="quad") as error:
         fuse.grad(f)(np.ones(3))
     assert error.value.line == (__file__, f.__code__.co_firstlineno + 2)
+
+
+def test_write_is_not_missed_through_an_overlapping_array():
+    def f(x, written, read):
+        written[:] = x
+        return read.sum()
+
+    gradient = fuse.grad(f)
+    assert gradient(np.ones(3), BUFFER, np.ones(2)).tolist() == [0, 0, 0]
+    with pytest.raises(fuse.TransformError, match="overlap"):
+        gradient(np.ones(3), BUFFER, WINDOW)
 
 
 def test_values_may_be_logged_beside_foreign_code():
@@ -150,6 +162,8 @@ def test_exceptions_come_out_as_themselves_after_the_cleanup():
 
 def test_handlers_run():
     def f(a):
+        with contextlib.suppress(StopIteration), warnings.catch_warnings(category=RuntimeWarning):
+            next(iter([]))
         with contextlib.suppress(KeyError):
             a = a * STATE["absent"]
         try:

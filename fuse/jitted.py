@@ -171,6 +171,10 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         return made
 
     def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:
+        if cause is None and not self._strict:
+            # After `np.seterr(all="raise")` every call comes this way.
+            self._last_note = self._errstate_note
+            return self.__wrapped__(*args, **kwargs)
         line, reason = describe_failure(cause, self._line)
         if cause is None:
             return self._in_numpy(args, kwargs, line, reason)
@@ -184,6 +188,11 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
                 self.remove_variants(variant)
                 self._add_refusal(args, kwargs, replace(refusal, guards=variant.note.traced.guards))
         return result
+
+    @functools.cached_property
+    def _errstate_note(self) -> Note:
+        line, reason = describe_failure(None, self._line)
+        return Note(Refusal((), reason, line))
 
     def _session(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Session | None:
         """Each mix of argument types learns its own breaks, since what one type needs would slow the others."""

@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Sequence
+from types import FunctionType
 
 from fuse.ir import graph as g
 from fuse.ir import ops
-from fuse.ir.call import Apply, Guard, Holds, IsArray, Trace, sources_of
+from fuse.ir.call import Apply, Guard, Holds, IsArray, Trace, pack, sources_of
 from fuse.ir.index import Expr, Shape, hint, product
 
 # All in nanoseconds.
 ARRAY_CALL, WITH_SCALAR, REDUCTION_CALL, SCALAR_CALL, PER_ELEMENT = 450, 450, 1200, 40, 0.1
 """What NumPy spends on a call, and on an element for each unit of an op's cost, beyond what a kernel does."""
-ENTRY, GUARD, APPLY, OUTPUT, EXTERN, INTERPRETED = 120, 10, 20, 70, 1800, 20_000
+ENTRY, GUARD, APPLY, OUTPUT, EXTERN, IN_PYTHON, INTERPRETED = 120, 10, 20, 70, 1800, 300, 20_000
 
 GROWTH = 2
 """A verdict against compiling holds until a length has grown this much."""
@@ -20,9 +21,14 @@ _COMPUTED = (g.Map, g.Reduce, g.Scan, g.Gather, g.Scatter, g.Concat)
 
 
 def saving(trace: Trace) -> float:
-    functions = [source.function for source in sources_of(trace) if isinstance(source, Apply)]
-    applies = sum(INTERPRETED if isinstance(function, functools.partial) else APPLY for function in functions)
+    applies = sum(_cost(source.function) for source in sources_of(trace) if isinstance(source, Apply))
     return _saving(trace.graph) - ENTRY - GUARD * len(trace.guards) - applies - OUTPUT * len(trace.graph.outputs)
+
+
+def _cost(function: object) -> int:
+    if isinstance(function, functools.partial):
+        return INTERPRETED
+    return IN_PYTHON if isinstance(function, FunctionType) and function is not pack else APPLY
 
 
 def _saving(graph: g.Graph) -> float:

@@ -48,7 +48,10 @@ _READING_OPERATORS = ("iter", "reversed", "contains", "getitem", "eq", "ne", "ad
 
 def class_member(kind: type, name: str) -> Any:
     """What a class or its bases define under a name, with no descriptor run."""
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), _ABSENT)
+    for base in kind.__mro__:  # Guards run this, so no generator.
+        if name in (members := vars(base)):
+            return members[name]
+    return _ABSENT
 
 
 def _is_plain_descriptor(member: Any) -> bool:

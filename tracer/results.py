@@ -72,7 +72,7 @@ class Results:
         parts = tuple(map(self._source, _parts(value)))
         if kind in (tuple, slice):
             return Apply(pack if kind is tuple else slice, parts)
-        if kind in (list, dict, set):
+        if kind in (list, dict):
             return Apply(kind, (Apply(pack, parts),))
         if is_bare_tuple(kind):
             return Apply(kind, parts)
@@ -111,7 +111,8 @@ def objection_to_returning(result: Any) -> str | None:
     for value in _all_in(result):
         if isinstance(value, Selection):
             return "the size of an array depends on a boolean mask"
-        is_container = type(value) in (list, dict, set, slice) or is_bare_tuple(type(value))
+        # Not a set: its order depends on how it was built.
+        is_container = type(value) in (list, dict, slice) or is_bare_tuple(type(value))
         if not (is_container or type(value) in PLAIN or isinstance(value, _REBUILT)):
             return f"keeps a {kind_of(value).__name__}"
     return None

@@ -105,7 +105,7 @@ def _super(*args: Any) -> Any:
     if not args and frame and frame.f_code.co_argcount and "__class__" in frame.f_code.co_freevars:
         args = frame.f_locals["__class__"], frame.f_locals.get(frame.f_code.co_varnames[0])
     if len(args) != 2 or not isinstance(start := membrane.lower(args[0]), type):
-        refuse("calls super outside a method")
+        refuse("calls super")
     return membrane.lift(outside.Super(start, args[1]))
 
 

@@ -19,6 +19,13 @@ CAPTURE, FOLLOW = range(2)
 """The first two places in the table."""
 
 
+class Unbound:
+    """A segment is offered one of these for a variable that has no value. No guard holds for it."""
+
+
+UNBOUND = Unbound()
+
+
 class Exit(NamedTuple):
     """Where a segment ends. It returns the exit's number, the values of the slots above `kept`, then the variables."""
 
@@ -48,7 +55,7 @@ def driver_code(
 
     On an exit that it does not know, the driver hands `(point, result, stack, cells)` to `CAPTURE`, and returns what
     `FOLLOW` makes of that. A resumed one is a function of `self` and a list that holds one tuple, with all cells in
-    its closure, and returns what was captured.
+    its closure. It returns what was captured, as does a generator.
     """
     return _Driver(flow, offers, callees, resume).code()
 
@@ -60,6 +67,8 @@ class _Driver(Writer):
         self.plain = {point: Label() for point in flow.stacks}
         """After the point's offer."""
         self.transfer = Label()
+        self._unbound: list[tuple[Label, Label]] = []
+        """For each offered variable, where its load fails to and where that goes on."""
         code = flow.code
         self.cells = () if resume else code.co_cellvars
         self.free = (*(code.co_cellvars if resume else ()), *code.co_freevars, TABLE)
@@ -86,12 +95,18 @@ class _Driver(Writer):
             else:
                 self.copy_step(point, point in exposed)
         self._transfer()
+        self.location = None
+        for failed, loaded in self._unbound:
+            self.place(failed)
+            self.emit("POP_TOP")
+            self.emit("LOAD_CONST", UNBOUND)
+            self.jump(loaded)
         return self.finish((".self", ".state") if resume else None, self.cells, self.free)
 
     def _prologue(self) -> None:
         self.items.append(Instr("COPY_FREE_VARS", len(self.free), location=self.flow.prologue[0].location))
-        kept = ("RESUME",) if self.resume else ("RESUME", "MAKE_CELL")
-        self.items += [instruction for instruction in self.flow.prologue if instruction.name in kept]
+        dropped = ("COPY_FREE_VARS", "MAKE_CELL") if self.resume else ("COPY_FREE_VARS",)
+        self.items += [instruction for instruction in self.flow.prologue if instruction.name not in dropped]
         if self.resume:
             self.emit("LOAD_FAST", ".state")
             self.apply_constant(list.pop)
@@ -110,9 +125,13 @@ class _Driver(Writer):
         self._from_table(offer.place)
         self.prepare_call()
         count = self.copy_values(stack, above=2)
-        self.protect(Handler(declined, len(stack), False) if offer.names else handler)  # A variable may be unbound.
-        for name in offer.names:
+        for depth, name in enumerate(offer.names, len(stack) + 2 + count):
+            failed, loaded = Label(), Label()
+            self._unbound.append((failed, loaded))
+            self.protect(Handler(failed, depth, False))
             self.emit("LOAD_DEREF", cell) if (cell := self._cell(name)) else self.load_checked(name)
+            self.protect(None)
+            self.place(loaded)
         self.protect(handler)
         self.call(count + len(offer.names))
         self.protect(None)
@@ -154,13 +173,14 @@ class _Driver(Writer):
         self.items += swap
 
     def _transfer(self) -> None:
+        self.location = self.flow.prologue[-1].location  # Tracebacks pass here, and the last step may have no line.
         self.protect(None)
         self.place(self.transfer)
         self._from_table(CAPTURE)
         self.apply()
-        if not self.resume:
+        if not self.resume and not self.flow.is_generator:
             # This frame lasts until the next returns, and must keep nothing alive meanwhile.
-            for name in self.flow.code.co_varnames:
+            for name in self.flow.variables:
                 if not self._cell(name):
                     self.emit("LOAD_CONST", None)
                     self.emit("STORE_FAST", name)

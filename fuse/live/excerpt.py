@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from bytecode.instr import InstrLocation
 
 from fuse.ir.call import Argument, Refusal, Trace
-from fuse.live.driver import Exit
+from fuse.live.driver import UNBOUND, Exit
 from fuse.live.flow import APPENDS, Flow, Step
 from fuse.live.writer import Writer
 from fuse.tracer import membrane
@@ -32,7 +32,6 @@ _TRACEABLE = (
 )
 _TRUSTS_TOP = ("FOR_ITER", "LIST_TO_TUPLE", "CALL_INTRINSIC_1", "CALL_FUNCTION_EX")
 _LOADS = ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_DEREF")
-_UNBOUND = object()
 
 
 def is_traceable(step: Step) -> bool:
@@ -68,7 +67,7 @@ class _Unread:
 def _read(value: Any) -> Any:
     if type(value) is not _Unread:
         return value
-    if value.value is _UNBOUND or value.names is None:
+    if value.value is UNBOUND or value.names is None:
         refuse(f"reads the unbound variable {value.name}")
     if value.name not in value.names:
         value.names.append(value.name)
@@ -149,7 +148,7 @@ class Excerpt:
     ) -> Trace | Stop:
         """The trace's arguments are the stack's values, then the variables in `read`, which this extends."""
         original = self.flow.code
-        names = list(dict.fromkeys(original.co_varnames + original.co_cellvars + original.co_freevars))
+        names = list(dict.fromkeys(self.flow.variables + original.co_cellvars + original.co_freevars))
         code = self._code(names)
         untouched = sum(slot.kind == "value" for slot in self.flow.stacks[self.entry][: self._floor()])
 
@@ -157,7 +156,7 @@ class Excerpt:
             self._blamed, self._is_incidental = [self.entry], False
             below = [_Unread(value) for value in stack[:untouched]]
             below += [membrane.admit(stack[k], Argument(k)) for k in range(untouched, len(stack))]
-            given = {name: _Unread(variables.get(name, _UNBOUND), name, read, len(stack)) for name in names}
+            given = {name: _Unread(variables.get(name, UNBOUND), name, read, len(stack)) for name in names}
             self._blamed = []
             current().compares_identity |= scan(code).compares_identity
             point, after, final = attempt(FunctionType(code, Globals(space)), (*below, *given.values()))
@@ -175,7 +174,9 @@ class Excerpt:
         point = next(itertools.islice(code.co_positions(), traced.offset // 2, None))[2]
         assert point is not None
         loops = [head for head in self.inside if self._is_in_loop(point, head)] if traced.is_long else []
-        return Stop(traced, loops[:1] or [point])
+        # A comprehension is given its iterator, so Python must turn it because of some other break.
+        is_incidental = self.flow.steps[point].name == "FOR_ITER" and ".0" in names and not traced.is_long
+        return Stop(traced, loops[:1] or [point], is_incidental)
 
     def _is_in_loop(self, point: int, head: int) -> bool:
         stacks = self.flow.stacks

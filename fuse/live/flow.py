@@ -1,6 +1,7 @@
 """A function's bytecode as steps, with the stack and the live variables before each."""
 
 import dis
+import functools
 import inspect
 import itertools
 import re
@@ -21,8 +22,7 @@ NULL_IS_ON_TOP = sys.version_info >= (3, 13)
 CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 APPENDS = ("LIST_APPEND", "LIST_EXTEND", "SET_ADD", "SET_UPDATE", "MAP_ADD", "DICT_UPDATE", "DICT_MERGE")
 _MAKES_NOTHING = ("STORE_", "DELETE_", "POP_", "JUMP_", "RETURN_", "RAISE_", "RERAISE", "NOP", "END_FOR", *APPENDS)
-_PROLOGUE = ("MAKE_CELL", "COPY_FREE_VARS", "RESUME")
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ITERABLE_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _SEE_FRAME = ("locals", "eval", "exec", "breakpoint")
 
 
@@ -78,12 +78,13 @@ class Step:
 def can_be_split(code: CodeType) -> bool:
     """Whether the code would behave the same if it were rewritten, and moved to another frame midway."""
     # An inlined comprehension's variable may have a second slot, or become a cell for a while.
-    if code.co_flags & _SUSPENDS or set(code.co_varnames) & set(code.co_freevars) or "f_locals" in code.co_names:
+    if code.co_flags & _ASYNCHRONOUS or set(code.co_varnames) & set(code.co_freevars) or "f_locals" in code.co_names:
         return False
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PRECALL")]
     for step, following in itertools.pairwise(itertools.dropwhile(lambda step: step.opname != "RESUME", steps)):
         name = step.argval if step.opname == "LOAD_GLOBAL" else None
-        if step.opname == "MAKE_CELL" or name in _SEE_FRAME or (name in ("vars", "dir") and following.opname == "CALL"):
+        sees_frame = name in _SEE_FRAME or (name in ("vars", "dir") and following.opname == "CALL")
+        if sees_frame or step.opname in ("MAKE_CELL", "SEND"):
             return False
     return True
 
@@ -95,8 +96,13 @@ class Flow:
         self.code = code
         self.listing = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
         steps = self._steps()
-        start = next(k for k, step in enumerate(steps) if step.name not in _PROLOGUE)
+        start = next(k for k, step in enumerate(steps, 1) if step.name == "RESUME")
         self.prologue, self.steps, self.start = [step.main for step in steps[:start]], steps, start
+        self.is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
+        texts = " ".join(step.arg for step in steps if step.name == "LOAD_CONST" and type(step.arg) is str)
+        self._quoted = frozenset(re.findall(r"\w+", texts)).intersection(code.co_varnames)
+        """These count as read throughout: `df.query("a > @limit")` looks in its caller's frame."""
+        self.variables = (*code.co_varnames, *self._rename_hidden())
         self.stacks = self._stacks()
         self.live = self._liveness()
 
@@ -111,7 +117,7 @@ class Flow:
                 block = item if isinstance(item, TryBegin) else None
             elif isinstance(item, Instr):
                 item.location = _writable(item.location)
-                if previous in ("KW_NAMES", "PRECALL") or (previous == "END_FOR" and NULL_IS_ON_TOP):
+                if previous in ("KW_NAMES", "PRECALL", "YIELD_VALUE") or (previous == "END_FOR" and NULL_IS_ON_TOP):
                     groups[-1] = [*groups[-1][0], item], groups[-1][1] if previous == "END_FOR" else block
                 else:
                     groups += [([part], block) for part in _plain(item, self.code.co_cellvars)]
@@ -124,6 +130,20 @@ class Flow:
             )
             for group, block in groups
         ]
+
+    def _rename_hidden(self) -> list[str]:
+        """Give the variables of inlined comprehensions names of their own, so that nothing is hidden on the stack."""
+        steps, fixed = self.steps, self._quoted.union(self.code.co_cellvars)
+        hiders = {p: s.arg for p, s in enumerate(steps) if s.name == "LOAD_FAST_AND_CLEAR" and type(s.arg) is str}
+        names = {point: f"{name}.{point}" for point, name in hiders.items() if name not in fixed}
+        for point, stack in self._stacks().items() if names else ():
+            step = steps[point]
+            hidden = {hiders[p]: names[p] for slot in stack if len(slot.makers) == 1 for p in slot.makers if p in names}
+            if point in names:
+                steps[point] = Step([Instr("LOAD_CONST", None, location=step.main.location)], step.handler)
+            elif "_FAST" in step.name and type(step.arg) is str and step.arg in hidden:
+                steps[point] = Step([Instr(step.name, hidden[step.arg], location=step.main.location)], step.handler)
+        return list(names.values())
 
     def following(self, point: int) -> list[int]:
         """Where a step that raises nothing can lead."""
@@ -157,9 +177,7 @@ class Flow:
                 yield other, (*stack[: len(stack) + step.effect(jumps=count == 1) - len(made)], *made)
 
     def _liveness(self) -> dict[int, frozenset[str]]:
-        """A name in a string counts as read throughout: `df.query("a > @limit")` looks in its caller's frame."""
-        texts = " ".join(step.arg for step in self.steps if step.name == "LOAD_CONST" and type(step.arg) is str)
-        quoted = frozenset(re.findall(r"\w+", texts)).intersection(self.code.co_varnames)
+        quoted = self._quoted
         live = dict.fromkeys(self.stacks, quoted)
         is_changing = True
         while is_changing:
@@ -191,6 +209,13 @@ class Flow:
                 found.add(point)
                 pending += [] if stops(point) else self.following(point)
         return found
+
+    def is_in_loop(self, point: int) -> bool:
+        return any(start <= point <= end for start, end in self._loops)
+
+    @functools.cached_property
+    def _loops(self) -> list[tuple[int, int]]:
+        return [(step.target, p) for p, step in enumerate(self.steps) if step.target is not None and step.target <= p]
 
     def open_from(self, starts: Iterable[int]) -> set[int]:
         return set(filter(self.is_open, self.reach(starts, self.is_open)))

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import sys
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Generator, Iterable
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fuse.compiler import Cause, describe_failure
-from fuse.ir.call import Guard, Held, Trace
+from fuse.ir.call import Apply, Equals, Guard, Held, Trace
 from fuse.ir.graph import Graph, Line
 from fuse.ir.program import Call, Check
-from fuse.live.driver import TABLE, Exit, Offer, Resume, driver_code
+from fuse.live.callee import Callee
+from fuse.live.driver import TABLE, UNBOUND, Exit, Offer, Resume, driver_code
 from fuse.live.excerpt import WORKING, Excerpt, Stop, is_traceable, variables_of
 from fuse.live.flow import CALLS, Flow
 from fuse.profit import can_pay, for_sizes_like_these, saving
 from fuse.runtime.dispatcher import MISSED, Dispatcher
+from fuse.runtime.entry import CALLS as USES
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Variant
 from fuse.tracer.history import History
@@ -23,11 +28,10 @@ from fuse.tracer.history import History
 if TYPE_CHECKING:
     from fuse.live.session import Session
 
-FREE_TRACES, CALLS_PER_TRACE = 24, 1000
+FREE_TRACES, LEAST_REST = 24, 1000
+"""Once it has been traced this often, a segment rests between traces: for this many uses, or as many as it has had."""
 FREE_FAILURES = 8
 """Past this many, a segment whose runs fail more than one time in four is left to Python."""
-TRIAL_CALLS = 32
-"""A callee is run live this many times, and from then on only if it has reached a segment that may pay."""
 _ELSEWHERE = -1
 """In place of an exit's number: the driver is out of date, and the result follows."""
 
@@ -42,6 +46,10 @@ class Segment(Dispatcher):
         self.exits: list[Exit] = []
         self.compiled: dict[Exit, Variant] = {}
         """The newest variant with kernels for each exit."""
+        self.too_small: Cause | None = None
+        self._working: weakref.WeakSet[Variant] = weakref.WeakSet()
+        self._may_idle = routine.flow.is_in_loop(entry)
+        """Whether a trace without array work is forgiven: a loop's first trip often has none."""
         self._width = sum(slot.kind == "value" for slot in routine.flow.stacks[entry])
         self._history = History()
         self._traces = self._failures = 0
@@ -49,15 +57,30 @@ class Segment(Dispatcher):
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         routine, result = self.routine, None
         frame = _driver_frame()
-        may_trace = self._traces < FREE_TRACES + self.counted_calls // CALLS_PER_TRACE
-        if self.entry in routine.segments and routine.session.may_compile(may_trace):
+        # An old driver may offer too few variables, and then its miss says nothing about the variants.
+        is_new_case = self.entry in routine.segments and len(args) == self._width + len(self.names)
+        if is_new_case and routine.session.may_compile():
             stack, variables = args[: self._width], variables_of(frame)
             with LLVM_LOCK, routine.session.compiling():
                 variant = self._learn(stack, variables)
+                if self._traces >= FREE_TRACES and not routine.session.compiler.is_strict:
+                    self._start_rest()
             if variant:
-                result = self.run_variant(variant, (*stack, *map(variables.get, self.names)), {})
+                result = self.run_variant(variant, (*stack, *(variables.get(n, UNBOUND) for n in self.names)), {})
         result = None if result is MISSED else result
-        return result if routine.is_current(frame.f_code) else (_ELSEWHERE, result)
+        if routine.is_current(frame.f_code):
+            return result
+        routine.session.driver = None  # Another thread may have stored this one after it went out of date.
+        return _ELSEWHERE, result
+
+    def _start_rest(self) -> None:
+        """Decline natively, for a while, whatever no compiled variant takes."""
+        self.remove_variants(*(variant for variant in self.variants if variant not in self._working))
+        if self.entry in self.routine.segments:
+            uses = Apply(operator.getitem, (Held(self._counts.data), Held(USES)))
+            end = self.counted_calls + max(self.counted_calls, LEAST_REST)
+            resting = _declining((Equals(Apply(operator.lt, (uses, Held(end))), True),))
+            self.add_variant(self.routine.session.compiler.variant(resting, 0, ()), self._width + len(self.names), ())
 
     def _learn(self, stack: tuple[Any, ...], variables: dict[str, Any]) -> Variant | None:
         routine, compiler, count = self.routine, self.routine.session.compiler, len(self.names)
@@ -76,6 +99,7 @@ class Segment(Dispatcher):
                 self.add_variant(one, len(keywords), ())
             if traced.graph.nodes:
                 self.compiled[self._exit] = variant
+                self._working.add(variant)
         if len(self.names) > count:
             routine.outdate()
         return variant
@@ -98,8 +122,12 @@ class Segment(Dispatcher):
             routine.add_breaks([excerpt.exit.point])
             pays = saving(traced) > 0 or (compiler.is_strict and bool(traced.graph.nodes))
             if not pays and not can_pay(traced) and not self.compiled:
-                routine.retire(self.entry)
+                if not self._may_idle:
+                    routine.retire(self.entry)
+                self._may_idle = False
                 return None
+            if not pays and traced.graph.nodes:
+                self.too_small = Cause(traced.graph.nodes[-1].line, "its arrays are too small to gain")
             self.names, self._exit = names, excerpt.exit
             if pays and excerpt.exit not in self.exits:
                 self.exits.append(excerpt.exit)
@@ -148,30 +176,17 @@ def _follow(result: Any) -> Any:
     return result
 
 
-class Callee:
-    """A call that is a break, and whose own Python code may have segments."""
+def _follow_generator(result: Any) -> Generator[Any, Any, Any]:
+    result = yield from result
+    while type(result) is _Transfer:
+        result = yield from result.driver(result.instance, result.state)
+    return result
 
-    def __init__(self, routine: Routine, point: int) -> None:
-        self.routine, self.point = routine, point
-        self.used: set[Routine] = set()
-        self._calls, self._gains = 0, True
 
-    def live(self, function: Any) -> Any:
-        self._calls += 1
-        if self._calls == TRIAL_CALLS and not self._has_gained():
-            self._gains = False
-            self.routine.callees.pop(self.point, None)
-            self.routine.outdate()
-        return self.routine.session.live(function, self.used) if self._gains else function
-
-    def _has_gained(self) -> bool:
-        found, pending = set(), list(self.used)
-        while pending:
-            if (routine := pending.pop()) not in found:
-                found.add(routine)
-                pending += [other for callee in list(routine.callees.values()) for other in list(callee.used)]
-        segments = (segment for routine in found for segment in list(routine.segments.values()))
-        return any(segment.counted_calls for segment in segments)
+def _generate(driver: FunctionType, /, *args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+    generator: Any = _follow_generator(driver(*args, **kwargs))
+    generator.__name__, generator.__qualname__ = driver.__name__, driver.__qualname__
+    return generator  # type: ignore[no-any-return]
 
 
 class Routine:
@@ -187,6 +202,8 @@ class Routine:
         self.callees: dict[int, Callee] = {}
         self._reached: set[int] = set()
         self._codes: dict[Resume | None, tuple[CodeType, CellType]] = {}
+        self._made: dict[FunctionType, FunctionType] = {}
+        self._is_global = "<locals>" not in code.co_qualname
         handlers = {step.handler.target for p in flow.stacks if (step := flow.steps[p]).handler}
         self._add_entries([flow.start, *handlers])
         self._add_entries(p for point in self.breaks for p in flow.following(point))
@@ -251,6 +268,20 @@ class Routine:
     def is_current(self, code: CodeType) -> bool:
         return any(code is known for known, _ in list(self._codes.values()))
 
+    def live(self, function: FunctionType) -> Callable[..., Any]:
+        """What to call in place of a function that has this routine's code."""
+        if not self.segments and not self.callees:
+            return function
+        (code, table), driver = self.driver(), self._made.get(function)
+        if not driver or driver.__code__ is not code:
+            driver = FunctionType(code, self.space, function.__name__, None, (*(function.__closure__ or ()), table))
+            driver.__qualname__ = function.__qualname__
+            if self._is_global:  # A nested function, and what it holds, must die when it would.
+                self._made = {function: driver}
+        if driver.__defaults__ is not function.__defaults__ or driver.__kwdefaults__ is not function.__kwdefaults__:
+            driver.__defaults__, driver.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+        return functools.partial(_generate, driver) if self.flow.is_generator else driver
+
     def driver(self, resume: Resume | None = None) -> tuple[CodeType, CellType]:
         """The code, and the last cell of its closure."""
         if found := self._codes.get(resume):
@@ -277,7 +308,7 @@ class Routine:
             split = len(result) - len(exit.names)
             point, stack = exit.point, (*stack[:kept], *result[1:split])
             variables.update(zip(exit.names, result[split:]))
-        names = tuple(name for name in code.co_varnames if name in variables and name not in code.co_cellvars)
+        names = tuple(name for name in self.flow.variables if name in variables and name not in code.co_cellvars)
         resumed, table = self.driver(Resume(point, names))
         instance = variables.get(code.co_varnames[0]) if "__class__" in code.co_freevars and code.co_argcount else None
         driver = FunctionType(resumed, self.space, closure=(*cells, table))

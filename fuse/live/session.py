@@ -1,6 +1,7 @@
 """Live mode for one decorated function: its routine, those of the helpers that it calls, and their time to compile."""
 
 import functools
+import inspect
 import sysconfig
 import time
 from collections.abc import Callable, Iterator
@@ -8,10 +9,10 @@ from contextlib import contextmanager
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from fuse.compiler import Compiler
+from fuse.compiler import Cause, Compiler
 from fuse.ir.graph import Line
 from fuse.live.flow import can_be_split
-from fuse.live.routine import Routine
+from fuse.live.routine import Routine, Segment
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Note
 from fuse.tracer.membrane import is_foreign
@@ -32,6 +33,8 @@ class Session:
         self._kept: list[object] = []
         """Everything whose id is in a key."""
         self._spent = self._began = 0.0
+        self._wrappers: dict[Routine, Cause] = {}
+        """Those of libraries, with what to report in place of their breaks."""
         self.driver: FunctionType | None = None
         """Of the decorated function, until any routine changes."""
         self._code: CodeType | None = None
@@ -53,7 +56,8 @@ class Session:
         ):
             return driver
         made: FunctionType = self.live(function, set())
-        if type(function) is FunctionType:
+        # A bound method shows the attributes of its function.
+        if type(function) is type(made) and type(getattr(made, "__func__", made)) is FunctionType:
             self.driver, self._code = made, function.__code__
         return made
 
@@ -66,11 +70,7 @@ class Session:
             if routine is None:
                 return function
             used.add(routine)
-            code, table = routine.driver()
-            closure = (*(function.__closure__ or ()), table)
-            driver = FunctionType(code, routine.space, function.__name__, function.__defaults__, closure)
-            driver.__kwdefaults__, driver.__qualname__ = function.__kwdefaults__, function.__qualname__
-            return driver
+            return routine.live(function)
         if kind is functools.partial:
             return functools.partial(self.live(function.func, used), *function.args, **function.keywords)
         if kind is MethodType:
@@ -80,17 +80,28 @@ class Session:
 
     def _routine(self, function: FunctionType, key: tuple[int, int]) -> Routine | None:
         code = function.__code__
-        is_library = code.co_filename.startswith(_LIBRARIES) and _package(function) != self._package
         with LLVM_LOCK:
             if key not in self._routines and len(self._routines) < MAX_ROUTINES:
-                is_ours = can_be_split(code) and not is_library and not is_foreign(function)
+                # A library's wrapper, such as `@np.errstate(...)`, is the only way to the function inside.
+                inner = inspect.unwrap(
+                    function, stop=lambda wrapper: type(vars(wrapper)["__wrapped__"]) is not FunctionType
+                )
+                is_ours = (self._is_users(function) or self._is_users(inner)) and can_be_split(code)
                 self._kept += code, function.__globals__
-                self._routines[key] = Routine(self, code, function.__globals__) if is_ours else None
+                routine = self._routines[key] = Routine(self, code, function.__globals__) if is_ours else None
+                if routine and not self._is_users(function):
+                    line = Line(inner.__code__.co_filename, inner.__code__.co_firstlineno)
+                    self._wrappers[routine] = Cause(line, "calls a library's decorator")
         return self._routines.get(key)
 
-    def may_compile(self, may_trace: bool) -> bool:
+    def _is_users(self, function: FunctionType) -> bool:
+        package = str(function.__globals__.get("__name__")).partition(".")[0]
+        is_library = function.__code__.co_filename.startswith(_LIBRARIES) and package != self._package
+        return not is_library and not is_foreign(function)
+
+    def may_compile(self) -> bool:
         is_in_time = self._spent < FREE_SECONDS + COMPILE_SHARE * (time.monotonic() - self._began - self._spent)
-        return self.compiler.is_strict or (may_trace and (not self._spent or is_in_time))
+        return self.compiler.is_strict or not self._spent or is_in_time
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
@@ -104,17 +115,20 @@ class Session:
         return list(filter(None, list(self._routines.values())))
 
     @property
+    def _segments(self) -> list[Segment]:
+        return [segment for routine in self._all_routines for _, segment in sorted(routine.segments.items())]
+
+    @property
     def kernel_calls(self) -> int:
         return sum(s.kernel_calls for routine in self._all_routines for s in list(routine.all_segments.values()))
 
     def notes(self) -> list[Note]:
         """Of the segments that have kernels, in the order of the source."""
-        segments = [segment for routine in self._all_routines for _, segment in sorted(routine.segments.items())]
-        return [variant.note for segment in segments for variant in segment.compiled.values() if variant.note]
+        return [variant.note for segment in self._segments for variant in segment.compiled.values() if variant.note]
 
     def breaks(self) -> list[tuple[Line, str]]:
-        found = (reason for routine in self._all_routines for _, reason in sorted(routine.reasons.items()))
-        return list(dict.fromkeys(found))
+        found = [self._wrappers.get(r, cause) for r in self._all_routines for _, cause in sorted(r.reasons.items())]
+        return list(dict.fromkeys(found + [s.too_small for s in self._segments if s.too_small and not s.compiled]))
 
 
 def _package(function: Any) -> str:

@@ -131,6 +131,8 @@ class Writer:
             listing.argnames, listing.argcount = list(parameters), len(parameters)
             listing.posonlyargcount = listing.kwonlyargcount = 0
             listing.flags &= ~(listing.flags.VARARGS | listing.flags.VARKEYWORDS)
-        variables = len(original.co_varnames + original.co_cellvars + original.co_freevars)
+        if not any(item.name == "RETURN_GENERATOR" for item in self.items if isinstance(item, Instr)):
+            listing.flags &= ~listing.flags.GENERATOR
+        variables = len(self.flow.variables + original.co_cellvars + original.co_freevars)
         size = 2 * original.co_stacksize + variables + _WORKING_SLOTS
         return Bytecode.to_code(listing, stacksize=size, compute_exception_stack_depths=False)

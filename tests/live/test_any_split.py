@@ -135,8 +135,45 @@ def recursion(x, n, log):
     return x + 1 if n <= 0 else recursion(x * 2, n - 1, log) - recursion(x - 1, n - 2, log)
 
 
+def comprehensions(x, n, log):
+    k = x * 2
+    rows = [[log.append(k) or k * 2 + j for k in k] for j, k in enumerate(x[:2, :3])]
+    try:
+        k = [log.append(k) or x[0] * (2 // (k - n)) for k in range(3)]
+    except ZeroDivisionError:
+        log.append(k + 1)
+    return rows, k, {j: (last := x[j] + k) for j in range(2) for k in (1, n)}, last
+
+
+def stepper(x, log):
+    try:
+        for k in range(9):
+            try:
+                sent = yield (x := x * 0.5 + k)
+                x = x if sent is None else x - sent
+            except KeyError:
+                yield x - 1
+            if k == 4:
+                return x * 3
+    finally:
+        log.append(x + 1)
+
+
+def generators(x, n, log):
+    def delegating():
+        log.append((yield from stepper(x, log)))
+
+    steps = stepper(x + n, log)
+    log += [next(steps), steps.send(x * 2), steps.throw(KeyError()), next(steps), steps.__name__]
+    steps.close()
+    return list(delegating()), sum(log.append(n) or v * n + 1 for v in stepper(x, log)), next(stepper(x, log))
+
+
+STATEMENTS = [loops, handlers, closures, calls, unbound, patterns, objects, recursion, comprehensions, generators]
+
+
 @pytest.mark.parametrize("share", [0, 0.05, 0.25])
-@pytest.mark.parametrize("f", [loops, handlers, closures, calls, unbound, patterns, objects, recursion])
+@pytest.mark.parametrize("f", STATEMENTS)
 def test_every_kind_of_statement_survives_any_split(f, share, seeds):
     for seed in seeds(1):
         with split_at_random(seed, share):

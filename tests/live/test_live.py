@@ -197,6 +197,20 @@ def test_python_value_that_keeps_changing_stops_causing_traces():
     assert counts[14] == counts[-1]
 
 
+def test_set_keeps_the_order_that_building_it_gave():
+    def f(x):
+        chosen = {8, 0, 16, 24, 32, 1} | {40, 9}
+        y = x * 2 + 1
+        print(end="")
+        return list(chosen), y
+
+    def returns_it(x):
+        return {8, 0, 16, 24, 32, 1} | {40, 9}, x * 2 + 1
+
+    same(fuse.jit(f, strict=True)(grid(0)), f(grid(0)))
+    assert list(fuse.jit(returns_it, strict=True)(grid(0))[0]) == list(returns_it(grid(0))[0])
+
+
 def test_changed_defaults_and_code_are_noticed():
     def f(x, by=1.0):
         print(end="")
@@ -279,6 +293,20 @@ def test_whole_program_gives_numpys_results_and_runs_kernels(name):
     for seed in (0, 0):
         program.check(f(*program.make(seed, 0.05)), program.function(*program.make(seed, 0.05)))
     assert f.stats().kernel_calls or "too small" in f.explain().reason
+
+
+def test_every_frame_of_a_traceback_has_a_line_in_the_call_that_compiles():
+    @fuse.jit
+    def f(x, log):
+        try:
+            print(end="")
+            return (x * 2 + 1)[log.pop()]
+        except KeyError:
+            return None
+
+    with pytest.raises(IndexError) as caught:
+        f(grid(0), [])
+    assert all(number for _, number in traceback.walk_tb(caught.tb))
 
 
 def test_lines_are_right_after_a_long_line():

@@ -189,6 +189,14 @@ def _generate(driver: FunctionType, /, *args: Any, **kwargs: Any) -> Generator[A
     return generator  # type: ignore[no-any-return]
 
 
+class Built(NamedTuple):
+    code: CodeType
+    table: CellType
+    """The last cell of a driver's closure."""
+    has_offers: bool
+    """Without any, a call never moves to another driver."""
+
+
 class Routine:
     def __init__(self, session: Session, code: CodeType, space: dict[str, Any]) -> None:
         self.session, self.space, self.flow = session, space, Flow(code)
@@ -201,7 +209,7 @@ class Routine:
         self.all_segments: dict[int, Segment] = {}
         self.callees: dict[int, Callee] = {}
         self._reached: set[int] = set()
-        self._codes: dict[Resume | None, tuple[CodeType, CellType]] = {}
+        self._codes: dict[Resume | None, Built] = {}
         self._made: dict[FunctionType, FunctionType] = {}
         self._is_global = "<locals>" not in code.co_qualname
         handlers = {step.handler.target for p in flow.stacks if (step := flow.steps[p]).handler}
@@ -266,13 +274,13 @@ class Routine:
         self._codes, self.session.driver = {}, None
 
     def is_current(self, code: CodeType) -> bool:
-        return any(code is known for known, _ in list(self._codes.values()))
+        return any(code is built.code for built in list(self._codes.values()))
 
     def live(self, function: FunctionType) -> Callable[..., Any]:
         """What to call in place of a function that has this routine's code."""
         if not self.segments and not self.callees:
             return function
-        (code, table), driver = self.driver(), self._made.get(function)
+        (code, table, has_offers), driver = self.driver(), self._made.get(function)
         if not driver or driver.__code__ is not code:
             driver = FunctionType(code, self.space, function.__name__, None, (*(function.__closure__ or ()), table))
             driver.__qualname__ = function.__qualname__
@@ -280,10 +288,9 @@ class Routine:
                 self._made = {function: driver}
         if driver.__defaults__ is not function.__defaults__ or driver.__kwdefaults__ is not function.__kwdefaults__:
             driver.__defaults__, driver.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-        return functools.partial(_generate, driver) if self.flow.is_generator else driver
+        return functools.partial(_generate, driver) if has_offers and self.flow.is_generator else driver
 
-    def driver(self, resume: Resume | None = None) -> tuple[CodeType, CellType]:
-        """The code, and the last cell of its closure."""
+    def driver(self, resume: Resume | None = None) -> Built:
         if found := self._codes.get(resume):
             return found
         with LLVM_LOCK:
@@ -295,7 +302,8 @@ class Routine:
 
             offers = {p: Offer(place(s.native_call()), (*s.names,), (*s.exits,)) for p, s in self.segments.items()}
             callees = {point: place(callee.live) for point, callee in list(self.callees.items())}
-            found = self._codes[resume] = driver_code(self.flow, offers, callees, resume), CellType(tuple(table))
+            code = driver_code(self.flow, offers, callees, resume)
+            found = self._codes[resume] = Built(code, CellType(tuple(table)), bool(offers))
             return found
 
     def _capture(self, state: tuple[int, Any, tuple[Any, ...], tuple[CellType, ...]]) -> _Transfer:
@@ -309,7 +317,7 @@ class Routine:
             point, stack = exit.point, (*stack[:kept], *result[1:split])
             variables.update(zip(exit.names, result[split:]))
         names = tuple(name for name in self.flow.variables if name in variables and name not in code.co_cellvars)
-        resumed, table = self.driver(Resume(point, names))
+        resumed, table, _ = self.driver(Resume(point, names))
         instance = variables.get(code.co_varnames[0]) if "__class__" in code.co_freevars and code.co_argcount else None
         driver = FunctionType(resumed, self.space, closure=(*cells, table))
         return _Transfer(driver, instance, [(*stack, *(variables[name] for name in names))])

@@ -103,6 +103,19 @@ def test_decorated_generator_is_lazy_and_compiled():
     assert g.stats().kernel_calls == 5
 
 
+def test_generator_without_array_work_is_not_slowed_item_by_item():
+    def numbers(count):
+        for k in range(count):
+            print(end="")
+            yield k * 2
+
+    f = fuse.jit(lambda x: x * sum(numbers(100)) + 1)
+    f(grid(0)), f(grid(0))
+    with python_calls() as counts:
+        same(f(grid(0)), grid(0) * 9900 + 1)
+    assert counts.total() < 50
+
+
 def test_variable_that_only_another_branch_binds_does_not_stop_a_segment():
     def f(x, shifts, reads):
         if shifts:

@@ -5,7 +5,7 @@ Only neighbouring or equal phases merge, so no merge can make a cycle and none h
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -81,9 +81,17 @@ class _Partition:
             waiting = [other for other in self.neighbours(pending[-1], self.dependences.before) if other not in order]
             if waiting:
                 pending += reversed(waiting)
-            else:
-                order[pending.pop()] = None
+            elif (unit := pending.pop()) not in order:
+                order[unit] = None
+                followers = self.neighbours(unit, self.dependences.after)
+                pending += [other for other in reversed(followers) if self._can_finish(other, order)]
         return list(order)
+
+    def _can_finish(self, unit: _Unit, done: Container[_Unit]) -> bool:
+        """A small map runs as soon as it can, since it may then be the finish of the kernel before it."""
+        maps = [step for step in unit.steps if isinstance(step, Stage) and step.kind == "map"]
+        is_small = len(maps) == len(unit.steps) and largest_access(maps) <= self.target.run_bytes
+        return is_small and all(other in done for other in self.neighbours(unit, self.dependences.before))
 
     def join_consumers(self, step: Step) -> None:
         unit = self.unit[step] = _Unit(alone(step) if isinstance(step, Stage) else step, 0)

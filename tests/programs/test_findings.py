@@ -142,15 +142,16 @@ def test_repeated_indices_are_stored_in_the_order_that_numpy_visits_them():
     layouts = [np.copy, np.asfortranarray, lambda a: a[::-1].copy()[::-1], lambda a: np.asfortranarray(a)[..., ::-1]]
     rng = np.random.default_rng(0)
 
-    def f(x, y, i, j, v):
+    def f(x, y, z, i, j, v):
         x[i] = v
         y[i, j] = v
+        z[i] = v[..., None]
 
     g = fuse.jit(f, strict=True)
     for shape, index_layout, value_layout in itertools.product([(12,), (3, 4)], layouts, layouts):
         i, j = (index_layout(rng.integers(0, 2, shape)) for _ in range(2))
         v = value_layout(rng.random(shape))
-        got, want = [np.zeros(2), np.zeros((2, 2))], [np.zeros(2), np.zeros((2, 2))]
+        got, want = ([np.zeros(2), np.zeros((2, 2)), np.zeros((2, 1))] for _ in range(2))
         g(*got, i, j, v), f(*want, i, j, v)
         same(got, want, ulp=0)
 

@@ -12,15 +12,13 @@ from fuse.tracer.functions.ufuncs import FORMULAS, is_op
 
 PAGE = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text()
 MODULES = {"": np, "linalg.": np.linalg, "lib.stride_tricks.": np.lib.stride_tricks, "ufunc.": np.ufunc}
-NEWER = {"matvec", "vecmat"}
-"""Not in every supported NumPy."""
 
 
 def documented(heading):
     """The names in backticks in the table under a heading."""
     section = PAGE.split(f"## {heading}\n")[1].split("\n## ")[0]
     rows = [line for line in section.splitlines() if line.startswith("|")]
-    return {name for row in rows for span in re.findall("`([^`]+)`", row) for name in span.split()} - NEWER
+    return {name for row in rows for span in re.findall("`([^`]+)`", row) for name in span.split()}
 
 
 def names_in(table):
@@ -37,7 +35,7 @@ def test_fused_functions_are_listed():
         and not name.startswith("_")
         and not (isinstance(value, type) and issubclass(value, np.generic))
     }
-    assert documented("Fused") == names - NEWER
+    assert documented("Fused") == names
 
 
 def test_traced_methods_are_listed():

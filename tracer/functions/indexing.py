@@ -344,19 +344,30 @@ def _spans_mask(value: Any, trailing: int) -> bool:
     return isinstance(value, Array) and any(length != 1 for length in value.shape[: max(0, value.ndim - trailing)])
 
 
+def _along_long_axes(a: Array, shape: Shape) -> Array:
+    """The layout of the array when it is broadcast to the shape, without the axes of length 1."""
+    steps = [0] * len(shape) + [0 if length == 1 else stride for length, stride in zip(a.shape, a.strides)]
+    kept = [(length, step) for length, step in zip(shape, steps[len(steps) - len(shape) :]) if length != 1]
+    layout = Array(a.buffer, a.dtype, tuple(step for _, step in kept))
+    layout.shape = tuple(length for length, _ in kept)
+    return layout
+
+
 def _in_numpys_order(picked: Picked, node: Node, operands: Sequence[Any]) -> tuple[Picked, Node]:
     """The last of several stores to one element wins. Without slices, NumPy follows its operands through memory."""
     *items, value = operands
     indices, ndim = [item for item in items if isinstance(item, Array)], len(picked.shape)
-    arrays = [*indices, value]
-    is_plain = all(not isinstance(item, Array) or not _is_mask(item) for item in items)
-    if not isinstance(value, Array) or not is_plain or max(a.ndim for a in indices) < ndim or value.ndim > ndim:
+    if not isinstance(value, Array) or any(map(_is_mask, indices)):
         return picked, node
-    order = elementwise_order(arrays, ndim)
+    common, long = sizes.broadcast_shapes([a.shape for a in indices]), [k for k in range(ndim) if picked.shape[k] != 1]
+    if 0 in picked.shape or len(long) != sum(length != 1 for length in common):
+        return picked, node
+    arrays = [*(_along_long_axes(a, common) for a in indices), _along_long_axes(value, picked.shape)]
+    order = [long[k] for k in elementwise_order(arrays, len(long))]
     shape = tuple(picked.shape[axis] for axis in order)
-    index = [positions(shape)[order.index(axis)] for axis in range(ndim)]
-    for axis in range(-ndim, 0) if ndim > 1 or len(indices) > 1 else ():
-        steps = [a.strides[axis] for a in arrays if a.ndim >= -axis and a.shape[axis] != 1 and a.strides[axis] != 0]
+    index = [positions(shape)[order.index(axis)] if axis in long else 0 for axis in range(ndim)]
+    for k, axis in enumerate(long if len(common) > 1 or len(indices) > 1 else ()):
+        steps = [a.strides[k] for a in arrays if a.strides[k] != 0]
         if steps and not any(sizes.at_least(step, 0) for step in steps):
             index[axis] = picked.shape[axis] - 1 - index[axis]
     node, *moved = (builder().view(part, shape, index) for part in (node, *picked.indices))

@@ -73,8 +73,6 @@ def _operate(function: Any, *operands: Any, out: Any = None) -> Any:
 def _power_shortcut(base: Array | Selection, exponent: Any) -> tuple[np.ufunc, tuple[Any, ...]]:
     """`**` on an array is another ufunc for a few Python exponents."""
     kind = (base if isinstance(base, Array) else base.values).dtype.kind
-    if isinstance(exponent, Array) and not exponent.shape and np.lib.NumpyVersion(np.__version__) < "2.2.0":
-        refuse("in this NumPy, the dtype of a power depends on the value of a scalar exponent")
     ufunc = _POWER_SHORTCUTS.get((type(exponent), exponent)) if type(exponent) in (int, float) else None
     if ufunc is np.square or (ufunc and kind in "fc"):
         return ufunc, (base,)

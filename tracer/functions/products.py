@@ -130,9 +130,8 @@ def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Array:
     return _generalised(np.vecdot, moveaxis(_conjugated(x1), axis, -1), moveaxis(x2, axis, -1), "k", "k")
 
 
-if hasattr(np, "matvec"):
-    implements(np.matvec)(lambda a, b, /: _generalised(np.matvec, as_array(a), as_array(b), "ik", "k"))
-    implements(np.vecmat)(lambda a, b, /: _generalised(np.vecmat, _conjugated(a), as_array(b), "k", "kj"))
+implements(np.matvec)(lambda a, b, /: _generalised(np.matvec, as_array(a), as_array(b), "ik", "k"))
+implements(np.vecmat)(lambda a, b, /: _generalised(np.vecmat, _conjugated(a), as_array(b), "k", "kj"))
 
 
 @implements(np.tensordot)

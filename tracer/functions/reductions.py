@@ -210,8 +210,6 @@ for _name, _unit in [("sum", 0), ("prod", 1), ("cumsum", 0), ("cumprod", 1)]:
 
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    if axis is None and not keepdims and np.lib.NumpyVersion(np.__version__) < "2.3.0":
-        refuse("this NumPy counts in a Python int")
     if axis is None and not keepdims and _is_long_mask(a := as_array(a), range(a.ndim)):
         return externs.call(np.count_nonzero, a)
     return sum_(call(np.ndarray.astype, a, BOOL), axis, np.intp, keepdims=keepdims)

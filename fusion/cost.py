@@ -17,7 +17,7 @@ MAX_STAGES = 48
 HALO_RATIO, PARTIALS_RATIO = 8, 32
 """How much larger a tile is than its halo, and what a fold reads than the partials it writes."""
 
-CACHE_WAYS, PAGE_BYTES = 8, 4096
+CACHE_WAYS, STREAMS, PAGE_BYTES = 8, 16, 4096
 
 REUSED_ROWS = 12
 """Rows of a product that share each load of the other operand: a whole number of register tiles."""
@@ -91,6 +91,13 @@ def reuses_operand(axis: SharedAxis) -> bool:
     )
 
 
+def _rows_at_once(stage: Stage, step: int) -> int:
+    """Rows that are whole pages apart compete for lines of the cache; a product's come from afar, a stream each."""
+    if step % PAGE_BYTES == 0:
+        return CACHE_WAYS
+    return STREAMS if stage.combiner == "dot" and step >= PAGE_BYTES // 2 else PARTIALS_RATIO
+
+
 def least_tile(axis: SharedAxis, target: Target) -> int:
     sizes = [target.run_bytes // min(steps_along(axis)), REUSED_ROWS * reuses_operand(axis), 1]
     for stage, tie in axis.items():
@@ -98,9 +105,7 @@ def least_tile(axis: SharedAxis, target: Target) -> int:
         if stage.kind == "fold" and tie.axis in stage.inner:
             count = {"deviance": 3, "argmax": 2, "argmin": 2}.get(stage.combiner or "", 1)
             partials = count * accesses(stage)[-1].bytes * estimate(stage.shape[tie.axis])
-            # Rows that are whole pages apart compete for the same few lines of the cache.
-            ratio = CACHE_WAYS if min(steps_along(axis)) % PAGE_BYTES == 0 else PARTIALS_RATIO
-            sizes.append(ratio * partials // largest_access([stage]))
+            sizes.append(_rows_at_once(stage, min(steps_along(axis))) * partials // largest_access([stage]))
     return min(max(sizes), extent(axis))
 
 

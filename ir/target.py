@@ -59,9 +59,10 @@ class Target:
         """An array this large would only evict other data, so it is better written past the cache."""
         return self.l3_bytes // 2
 
-    def blas_threshold(self, dtype: DType) -> tuple[int, int]:
-        """The least side, and elements of the right operand, at which BLAS's blocking gains more than fusing."""
-        return (64, 0) if dtype.kind == "c" else (256, self.l2_bytes // dtype.itemsize + 1)
+    def blas_thresholds(self, dtype: DType) -> list[tuple[int, int, int]]:
+        """BLAS's blocking gains more than fusing from any of these: rows, other sides, and right operand's elements."""
+        cached = self.l2_bytes // dtype.itemsize
+        return [(64, 64, 0)] if dtype.kind == "c" else [(6, 128, 4 * cached + 1), (256, 256, cached + 1)]
 
 
 AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))

@@ -116,7 +116,7 @@ def test_updating_a_slice_touches_only_the_slice():
 
 @pytest.mark.parametrize("product", [np.matmul, lambda a, b: np.einsum("ik,jk->ji", a, b), np.inner])
 def test_large_lone_product_goes_to_blas_and_a_small_one_does_not(product):
-    side = math.isqrt(current_target().blas_threshold(np.dtype("f8"))[1]) + 1
+    side = math.isqrt(current_target().blas_thresholds(np.dtype("f8"))[-1][2]) + 1
     plan, _ = compiled(product, grid(0, (side, side)), grid(1, (side, side)), ulp=0)
     assert [fallback.reason for fallback in plan.fallbacks] == ["NumPy runs matmul"]
     plan, _ = compiled(product, grid(0, (100, 100)), grid(1, (100, 100)), ulp=0)

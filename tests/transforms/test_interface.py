@@ -180,7 +180,7 @@ def test_vmap_checks_every_example_and_loops_over_foreign_code():
 
 
 def test_large_products_go_to_blas(monkeypatch):
-    monkeypatch.setattr("fuse.ir.target.Target.blas_threshold", lambda *_: (8, 0))
+    monkeypatch.setattr("fuse.ir.target.Target.blas_thresholds", lambda *_: [(8, 8, 0)])
     x, w = normal(9, 10), normal(10, 11)
     explanation = check_gradient(lambda x, w: np.sin(x @ w).sum(), x, w).explain()
     assert explanation.format_graph().count("name=matmul") == 3

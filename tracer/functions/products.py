@@ -44,10 +44,12 @@ def _by_blas(factors: Sequence[_Factor], kept: Labels, lengths: dict[Hashable, I
     rows, columns = ([label for label in kept if label in own and label not in batch] for own in (left, right))
     depth = [label for label in dict.fromkeys([*left, *right]) if label not in kept]
     m, n, k = (product(lengths[label] for label in group) for group in (rows, columns, depth))
-    least_side, least_elements = current_target().blas_threshold(first.dtype)
     is_plain = first.dtype.char in "fdFD" and all(label in left and label in right for label in depth)
-    tests = [(k * n, least_elements), (k, least_side), (n, least_side), (m, least_side)]
-    if not is_plain or not all(sizes.at_least(*test) for test in tests):
+    tests = (
+        [(k * n, size), (k, side), (n, side), (m, count)]
+        for count, side, size in current_target().blas_thresholds(first.dtype)
+    )
+    if not is_plain or not any(all(sizes.at_least(*test) for test in some) for some in tests):
         return None
     stack = tuple(lengths[label] for label in batch)
     a = builder().reshape(_arranged(factors[0], [*batch, *rows, *depth], lengths), (*stack, m, k))

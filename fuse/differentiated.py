@@ -15,7 +15,7 @@ import numpy as np
 from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
 from fuse.ir.program import Call, Check
-from fuse.jitted import CALLS_PER_TRACE, FREE_TRACES, Jitted, Method
+from fuse.jitted import Jitted, Method
 from fuse.runtime.dispatcher import MISSED
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Note, Variant
@@ -44,12 +44,9 @@ class Transformed(Jitted[..., Any]):
         return self if instance is None else Method(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        found: object = sys.modules.get(self.__module__)
-        for name in self.__qualname__.split("."):
-            found = getattr(found, name, None)
         call = self.__wrapped__
         assert isinstance(call, functools.partial)
-        return self.__qualname__ if found is self else (wrap, (type(self), self.__name__, call.func, *call.args))
+        return self.__qualname__ if self._is_named() else (wrap, (type(self), self.__name__, call.func, *call.args))
 
     def __repr__(self) -> str:
         return f"fuse.{self.__name__}"
@@ -96,13 +93,11 @@ class Differentiated(Transformed):
             _IS_SEARCHING.reset(token)
 
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._traces >= FREE_TRACES + self.counted_calls // CALLS_PER_TRACE:
-            made: Variant | Refusal = _unfused(Refusal((), "it needs a new trace too often", self._line))
-        else:
+        if self._may_trace():
             with LLVM_LOCK:
-                self._traces += 1
-                self._compiler.traces += 1
                 made = self._variant(args, kwargs)
+        else:
+            made = _unfused(Refusal((), "it needs a new trace too often", self._line))
         if isinstance(made, Variant):
             with np.errstate(all="ignore"):
                 result = self._tried(made, args, kwargs)

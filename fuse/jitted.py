@@ -125,11 +125,12 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             return self.miss(args, kwargs)
         return self._in_numpy(args, kwargs, self._line, "what it reads changed while it was being compiled")
 
+    def _may_trace(self) -> bool:
+        return self._traces < FREE_TRACES + self.counted_calls // CALLS_PER_TRACE
+
     def _added(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant | Refusal:
         made: Variant | Refusal = Refusal((), "it needs a new trace too often", self._line, is_local=True)
-        if self._strict or self._traces < FREE_TRACES + self.counted_calls // CALLS_PER_TRACE:
-            self._traces += 1
-            self._compiler.traces += 1
+        if self._strict or self._may_trace():
             made = self._variant(args, kwargs)
         if isinstance(made, Variant):
             self.add_variant(made, len(args), tuple(kwargs))
@@ -160,6 +161,8 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         return traced
 
     def _variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant | Refusal:
+        self._traces += 1
+        self._compiler.traces += 1
         traced: Trace | Refusal | None = None
         try:
             traced = self._trace(args, kwargs, self._history)
@@ -237,11 +240,15 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
     def __repr__(self) -> str:
         return f"fuse.jit({self.__wrapped__!r})"
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
+    def _is_named(self) -> bool:
+        """Whether its module and qualified name lead to it."""
         found: object = sys.modules.get(self.__module__)
         for name in self.__qualname__.split("."):
             found = getattr(found, name, None)
-        is_named = found is self
+        return found is self
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        is_named = self._is_named()
         if is_named and self.__module__ != "__main__":
             return self.__qualname__
         # Another process may have another `__main__`, so the function goes along if the pickler can send it.

@@ -107,7 +107,7 @@ def _scan(code: CodeType, outer: frozenset[str]) -> Scan:
     """`outer` names the variables that belong to a function which is not being traced."""
     obstacle, compares_identity, previous = None, False, ""
     for instruction in dis.get_instructions(code):
-        if not obstacle and (reason := _objection(instruction, code, outer)):
+        if not obstacle and (reason := objection(instruction, code, outer)):
             number = instruction.positions and instruction.positions.lineno
             obstacle = reason, Line(code.co_filename, number or code.co_firstlineno)
         compares_identity |= instruction.opname == "IS_OP" and (previous != "LOAD_CONST" or instruction.is_jump_target)
@@ -121,7 +121,7 @@ def _scan(code: CodeType, outer: frozenset[str]) -> Scan:
     return Scan(code.replace(co_consts=tuple(constants), co_exceptiontable=b""), obstacle, compares_identity)
 
 
-def _objection(instruction: dis.Instruction, code: CodeType, outer: frozenset[str]) -> str | None:
+def objection(instruction: dis.Instruction, code: CodeType, outer: frozenset[str]) -> str | None:
     name, argument = instruction.opname, instruction.argval
     if code.co_flags & _ASYNCHRONOUS:
         return "is asynchronous"

@@ -93,7 +93,7 @@ class Recording:
         self.is_local = False
         """Whether a refusal now would be due to a step of the function."""
         self.refusal: tuple[str, Line] | None = None
-        self._line, self._started = line, started
+        self._line, self.started = line, started
         self._sources: dict[Hashable, Source] = {}
         self._places: dict[Source, int] = {}
         self._slots: dict[Source, int] = {}
@@ -104,7 +104,7 @@ class Recording:
 
     def check_limits(self) -> None:
         nodes, guards = self.closed_nodes + len(self.scope.builder), len(self.guards)
-        seconds = time.thread_time() - self._started
+        seconds = time.thread_time() - self.started
         if nodes <= UNROLLED_NODES and guards <= UNROLLED_GUARDS and seconds <= UNROLLED_SECONDS:
             return
         if not self.is_patient and any(map(is_in_loop, _user_frames())):

@@ -84,7 +84,7 @@ def _survey(outermost: CodeType, file: str) -> _Survey:
         for step in dis.get_instructions(code):
             if step.opname in _STORES:
                 stored.add(step.argval)
-            elif step.opname != "IMPORT_NAME" and (reason := bytecode._objection(step, code, frozenset())):
+            elif step.opname != "IMPORT_NAME" and (reason := bytecode.objection(step, code, frozenset())):
                 number = step.positions and step.positions.lineno
                 obstacle = obstacle or (reason, Line(file, number or code.co_firstlineno))
     return _Survey(stored, obstacle)

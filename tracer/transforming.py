@@ -36,7 +36,7 @@ def enter(traced: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call one of this module's functions. Its errors are raised only by a trace that answers the present call."""
     recording = current()
     if GUESSING.get():
-        recording._started = math.inf  # Giving up would only mean tracing again on every call.
+        recording.started = math.inf  # Giving up would only mean tracing again on every call.
     try:
         return traced(*args, **kwargs)
     except TransformError as error:

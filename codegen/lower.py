@@ -76,4 +76,4 @@ def _write_nest(
     if nest.kind in ("map", "fold"):
         work, loops = collapsed(work, loops)
     schedule = with_register_tile(work, choose_schedule(work, loops, nest.kind, target), nest.kind, target)
-    NestWriter(vectors, schedule, nest.kind, streams).write(work)
+    NestWriter(vectors, schedule, nest.kind, streams, target).write(work)

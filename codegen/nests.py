@@ -27,6 +27,7 @@ from fuse.ir.loops import Value, streaming_alignment
 from fuse.ir.ops import UserOp
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Choose, Compute, Load, Number, Position
+from fuse.ir.target import Target
 
 State = list[Value]
 
@@ -35,13 +36,16 @@ MAX_CUT_DEPTH = 5
 
 WIDEST_BORDER = 8
 
-SHORTEST_PEELED = 8
-"""Vectors in a row below which aligning stores is not worth a loop of its own."""
+SHORTEST_PEELED = 3
+"""In the target's runs. A short row cannot repay its ends, where streamed and plain stores share cache lines."""
 
 
 class NestWriter:
-    def __init__(self, vectors: Vectors, schedule: Schedule, kind: str, streams: Mapping[Buffer, Value]) -> None:
+    def __init__(
+        self, vectors: Vectors, schedule: Schedule, kind: str, streams: Mapping[Buffer, Value], target: Target
+    ) -> None:
         self.vectors, self.writer, self.schedule, self.kind = vectors, vectors.writer, schedule, kind
+        self.target = target
         self.streams = streams
         """When each buffer is large enough to be written past the cache."""
         self.is_aligned: Callable[[Load], bool] = lambda _: False
@@ -228,8 +232,8 @@ class NestWriter:
 
         large = [t for t in work.targets if t.buffer in self.streams and stride(t.address, loop.axis) == 1]
         is_innermost = self.schedule.loops[-1].axis == self.schedule.vector and not self.folds_lanes
-        is_long = length(loop) >= SHORTEST_PEELED * self.schedule.lanes
-        if not (large and is_innermost and is_long) or is_aligned(large[0]):
+        is_long = large and length(loop) * large[0].dtype.itemsize >= SHORTEST_PEELED * self.target.run_bytes
+        if not (is_innermost and is_long) or is_aligned(large[0]):
             return None, is_aligned
         first, streams = large[0].buffer, self.streams[large[0].buffer]
         origin = substitute(large[0].address, {loop.axis: loop.start})

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from fuse.codegen.work import Element
-from fuse.ir.index import atoms, piecewise, stride
+from fuse.ir.index import atoms, estimate, piecewise, stride
 from fuse.ir.plan import Nest, TileLoop
 from fuse.ir.target import Target
 
@@ -14,7 +14,7 @@ LEAST_COST = 20
 def prefetches(loop: TileLoop, target: Target) -> dict[Nest, list[Element]]:
     """Each large operand is fetched by the nest of its shape that has the most arithmetic to hide that behind."""
     ahead: dict[Nest, list[Element]] = defaultdict(list)
-    if not loop.axes or (len(loop.nests) == 1 and _cost(loop.nests[0]) < LEAST_COST):
+    if not loop.axes or (len(loop.nests) == 1 and _keeps_memory_busy(loop.nests[0], target)):
         return ahead
     tile, seen = loop.axes[-1], {*loop.scratch, *loop.writes}
     for number, nest in enumerate(loop.nests):
@@ -30,6 +30,12 @@ def prefetches(loop: TileLoop, target: Target) -> dict[Nest, list[Element]]:
                 if distance != 0 and host.stages[0].shape == nest.stages[0].shape:
                     ahead[host].append(Element(load.buffer, (load.address + distance,)))
     return ahead
+
+
+def _keeps_memory_busy(nest: Nest, target: Target) -> bool:
+    """Rows shorter than a vector may be read under a mask, and such reads leave memory idle."""
+    is_short = any(1 < estimate(size) < target.vector_bytes // 4 for size in nest.stages[0].shape[-1:])
+    return _cost(nest) < LEAST_COST and not is_short
 
 
 def _cost(nest: Nest) -> float:

@@ -205,8 +205,8 @@ class Vectors:
         return {d: self._picked(vectors, picks[d]) for d in distances}
 
     def prefetch(self, accesses: Sequence[Load]) -> None:
-        """Ask for the cache lines that whole vectors of the accesses cover."""
-        for buffer, address, step in self._runs(accesses) if self.lanes.active is None else ():
+        """Ask for the cache lines that vectors of the accesses cover."""
+        for buffer, address, step in self._runs(accesses):
             for shift in range(0, (step or 0) * self.lanes.width, Target.line_bytes // buffer.dtype.itemsize):
                 self.writer.effect(Prefetch(self.place(buffer, address + shift)))
 

@@ -167,3 +167,22 @@ def test_division_of_converted_integers_by_constants_is_exact_without_dividing(d
         same(fuse.jit(function, strict=True)(x), function(x), ulp=0, signs=True)
     (kernel,) = fuse.jit(g).explain(x).kernels
     assert ("fdiv" in kernel.llvm) != kernel.target.has_fma
+
+
+def lowered(f, *shapes):
+    """The instructions for float32 arrays far larger than the cache, which are never touched."""
+    target = current_target()
+    args = [np.empty((target.l3_bytes // math.prod(shape), *shape), np.float32) for shape in shapes]
+    loops_of = [loop for kernel in fuse.jit(f).explain(*args).kernels for loop in kernel.kernel.loops]
+    return [step for loop in loops_of for step in instructions(lower(loop, target).body)]
+
+
+@pytest.mark.parametrize(("width", "streams"), [(70, False), (101, False), (1001, True)])
+def test_only_long_unaligned_rows_are_streamed(width, streams):
+    code = lowered(lambda x: x - x.sum(1, keepdims=True), (width,))
+    assert any(isinstance(step, loops.Write) and step.streams is not None for step in code) == streams
+
+
+def test_short_rows_of_a_large_array_are_prefetched():
+    code = lowered(lambda x: x.max(axis=(2, 4)), (13, 2, 13, 2, 3))
+    assert any(isinstance(step, loops.Prefetch) for step in code)

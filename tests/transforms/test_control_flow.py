@@ -91,7 +91,7 @@ def root(a):
 
 
 def test_while_loop_is_right_after_the_traces_run_out(monkeypatch):
-    monkeypatch.setattr("fuse.differentiated.FREE_TRACES", 2)
+    monkeypatch.setattr("fuse.jitted.FREE_TRACES", 2)
     gradient = fuse.grad(root)
     for a in (2.0, 100.0, 1e4, 1e6, 2.1):
         assert gradient(a) == pytest.approx(0.5 / a**0.5, rel=1e-9)

@@ -47,6 +47,8 @@ _OPERATORS: dict[Any, np.ufunc] = {
     divmod: np.divmod,
 }
 _POWER_SHORTCUTS: dict[Any, np.ufunc] = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+_SQUARED_KINDS = "biu" if (np.ones(1, bool) ** 2).dtype == np.square(True).dtype else "iu"
+"""Versions of NumPy differ on whether booleans take the shortcut, which shows in the result's dtype."""
 _MATH_UFUNCS = {
     **{name: name for name in "sqrt exp expm1 log log2 log10 log1p sin cos tan sinh cosh tanh fabs hypot".split()},  # noqa: SIM905
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
@@ -74,7 +76,7 @@ def _power_shortcut(base: Array | Selection, exponent: Any) -> tuple[np.ufunc, t
     """`**` on an array is another ufunc for a few Python exponents."""
     kind = (base if isinstance(base, Array) else base.values).dtype.kind
     ufunc = _POWER_SHORTCUTS.get((type(exponent), exponent)) if type(exponent) in (int, float) else None
-    if ufunc is np.square or (ufunc and kind in "fc"):
+    if ufunc and (kind in "fc" or (ufunc is np.square and kind in _SQUARED_KINDS)):
         return ufunc, (base,)
     return np.power, (base, exponent)
 

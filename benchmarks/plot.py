@@ -23,7 +23,7 @@ def draw(results: Results, path: Path) -> None:
             if ratio := speedup(row, peer):
                 panel.barh(y, ratio - 1, left=1, color="tab:blue" if ratio >= 1 else "tab:red")
                 ratios.append(ratio)
-                label = f"{ratio:.1f}x {peer}"
+                label = f"{ratio:.{1 if ratio >= 1 else 2}f}x {peer}"
             panel.text(max(ratio or 1, 1), y, f" {label}", va="center", fontsize="small")
         panel.axvline(1, color="black", linewidth=0.8)
         panel.set_xscale("log", base=2)

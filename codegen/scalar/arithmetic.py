@@ -4,6 +4,8 @@ import math
 import operator
 from collections.abc import Callable
 
+import numpy as np
+
 from fuse.codegen.builder import F32, I32, Value
 from fuse.codegen.scalar import floats
 from fuse.codegen.scalar.casts import F16, cast
@@ -75,8 +77,9 @@ def nextafter(x: Value, goal: Value) -> Value:
     a, b, word = widen(x), widen(goal), bits(x)
     least = bits(goal) & 1 << 8 * x.dtype.itemsize - 1 | 1
     moved = a.eq(0).select(least, word + choose((a < b) ^ (a < 0), 1, -1, word)).bitcast(x.dtype)
-    # Between equals C gives the goal, but NumPy's float16 gives the start: they differ for zeros.
-    return (isnan(a) | isnan(b)).select(math.nan, a.eq(b).select(x if x.dtype == F16 else goal, moved))
+    # Between equals C gives the goal, but some NumPys' float16 gives the start: they differ for zeros.
+    keeps_start = x.dtype == F16 and np.signbit(np.nextafter(np.float16(-0.0), np.float16(0.0)))
+    return (isnan(a) | isnan(b)).select(math.nan, a.eq(b).select(x if keeps_start else goal, moved))
 
 
 def spacing(x: Value) -> Value:

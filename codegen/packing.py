@@ -52,7 +52,7 @@ def _packed(nest: Nest, loop: TileLoop, copies: list[Stage], target: Target) -> 
         is_compact = size * load.dtype.itemsize <= estimate(load.buffer.bytes)
         fits_cache = size * load.dtype.itemsize <= 2 * target.l2_bytes
         least = MIN_REUSE if fits_cache else MIN_REUSE_BEYOND_CACHE
-        if is_fixed and is_compact and len(_axes(load)) > 1 and points >= least * size:
+        if is_fixed and is_compact and _axes(load) and points >= least * size:
             reuse[load] = points / size
     if not reuse:
         return nest

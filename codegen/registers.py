@@ -78,7 +78,9 @@ def _sharing_loads(work: Work, schedule: Schedule, sharing: Sequence[Loop], vect
             copies=_copies(sharing[:2], 4 if target.registers >= 32 or len(sharing) == 1 else 3),
         )
     rows, widening = sharing[0], min(schedule.widening, target.registers // 8 // _registers_per_value(work))
-    free = (target.registers - widening - 2) // len(work.statements) // _registers_per_value(work)
+    # Beyond a plain product, each sum's operand takes a register of its own on the way.
+    spare = 2 if all(statement.combiner == "dot" for statement in work.statements) else 2 + 2 * widening
+    free = (target.registers - widening - spare) // len(work.statements) // _registers_per_value(work)
     # The rows go innermost, so that the other operand's panel stays in cache across them.
     loops = sorted(schedule.loops, key=lambda loop: (loop.is_inner, loop is rows))
     return replace(

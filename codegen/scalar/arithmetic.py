@@ -29,6 +29,8 @@ def _extreme(relation: str, a: Value, b: Value) -> Value:
     for known, other in (a, b), (b, a):
         if known.constant is not None and abs(known.constant) > 0:
             return known.compare(relation, other).select(known, other)
+    if b.constant == 0:
+        return a.compare("<=" if relation == ">" else ">=", b).select(b, a)
     return a.eq(a).select(a.compare(relation, b).select(a, b), a)
 
 

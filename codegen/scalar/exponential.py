@@ -19,7 +19,7 @@ from fuse.codegen.scalar.floats import (
     scale,
 )
 from fuse.codegen.scalar.pairs import Pair, split_constant
-from fuse.codegen.scalar.rarities import any_outside, outlined
+from fuse.codegen.scalar.rarities import any_above, outlined
 
 _LN2 = float(LN2)
 
@@ -29,18 +29,24 @@ def saturation(x: Value) -> float:
     return float(limits(x).maxexp)
 
 
-def _reduce(x: Value) -> tuple[Value, Value, float]:
+def _reduce(x: Value, bias: int = 0) -> tuple[Value, Value, float]:
     """`n`, an exact `r` and a small `c` with `x = n ln 2 + r + n c`."""
     high, low = split_constant(LN2, x, spare_bits=limits(x).nexp + 1)
-    n = fma(x, 1 / _LN2, rounder(x)) - rounder(x)
+    n = _octaves(x, bias) - (rounder(x) + bias)
     return n, fma(n, -high, x), -low
 
 
-def exp_parts(x: Value, low: Value | None = None) -> tuple[Value, Value]:
-    """`m` near 1 and a whole `n` with `exp(x + low) = m * 2**n`, for `x` up to twice the saturation."""
-    n, r, c = _reduce(x)
+def _octaves(x: Value, bias: int) -> Value:
+    """A float whose low bits hold `n + bias`."""
+    return fma(x, 1 / _LN2, rounder(x) + bias)
+
+
+def exp_parts(x: Value, low: Value | None = None, factor: float = 1, bias: int = 0) -> tuple[Value, Value]:
+    """`m` near `factor` and a whole `n` with `factor * exp(x + low) = m * 2**n`, for `x` up to twice the saturation."""
+    n, r, c = _reduce(x, bias)
     r = fma(n, c, r) if low is None else r + fma(n, c, low)
-    return fma(fma(polynomial(r, EXP), r, 1), r, 1), n
+    scaled = {size: [factor * term for term in terms] for size, terms in EXP.items()}
+    return fma(fma(polynomial(r, scaled), r, factor), r, factor), n
 
 
 def _exp_anywhere(x: Value) -> Value:
@@ -48,13 +54,17 @@ def _exp_anywhere(x: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    """While the result is normal, scaling it is only an addition to its exponent."""
+    """One power of two cannot span all results. It is shifted to reach zero, since masks and tails often go there."""
     if avx512.is_available(x):
         return _exp_anywhere(x)
-    m, _ = exp_parts(x)
-    usual = (bits(m) + (bits(fma(x, 1 / _LN2, rounder(x))) << limits(x).nmant)).bitcast(x.dtype)
-    is_extreme = any_outside(absolute(x), 0, _LN2 * (-limits(x).minexp - 1))
-    return x.function.replace_when(is_extreme, [usual], lambda: [outlined(_exp_anywhere, x)])[0]
+    info = limits(x)
+    shift = info.nmant + 2
+    bias = info.maxexp - 1 + shift
+    bounded = at_least(x, -_LN2 * bias)
+    m, _ = exp_parts(bounded, factor=2.0**-shift, bias=bias)
+    usual = m * (bits(_octaves(bounded, bias)) << info.nmant).bitcast(x.dtype)
+    is_huge = any_above(x, _LN2 * (info.maxexp - 1 - shift))
+    return x.function.replace_when(is_huge, [usual], lambda: [outlined(_exp_anywhere, x)])[0]
 
 
 def _saturate(x: Pair) -> tuple[Value, Value]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fuse.codegen.builder import U32, Value
+from fuse.codegen.builder import I32, U32, Value
 
 
 def _halves(x: Value) -> tuple[Value, Value]:
@@ -15,17 +15,28 @@ def _is_wide(x: Value) -> bool:
     return x.lanes * x.dtype.itemsize > x.function.target.vector_bytes
 
 
+def _upper_word(number: float, like: Value) -> int:
+    return int(np.array([number], like.dtype).view(U32)[-1])
+
+
+def _any_reaches(words: Value, per_lane: int, bound: int) -> Value:
+    while _is_wide(words):
+        words, others = _halves(words)
+        words = words.intrinsic("umax" if words.dtype == U32 else "smax", others)
+    return ((words if per_lane == 1 else words.shuffle(range(1, words.lanes, 2))) >= bound).any()
+
+
 def any_outside(x: Value, low: float, high: float) -> Value:
     """Whether any lane is NaN, negative or not from `low` up to `high`, judged by its upper 32 bits."""
-    words = x.dtype.itemsize // 4
-    first, stop = (int(np.array([bound], x.dtype).view(U32)[-1]) for bound in (low, high))
-    offsets = x.bitcast(U32, x.lanes * words)
-    offsets = offsets - first if first else offsets
-    while _is_wide(offsets):
-        offsets, others = _halves(offsets)
-        offsets = offsets.intrinsic("umax", others)
-    upper = offsets if words == 1 else offsets.shuffle(range(1, offsets.lanes, 2))
-    return (upper >= stop - first).any()
+    per_lane, first = x.dtype.itemsize // 4, _upper_word(low, x)
+    words = x.bitcast(U32, x.lanes * per_lane)
+    return _any_reaches(words - first if first else words, per_lane, _upper_word(high, x) - first)
+
+
+def any_above(x: Value, bound: float) -> Value:
+    """Whether any lane reaches a positive bound, judged likewise. A NaN may or may not."""
+    per_lane = x.dtype.itemsize // 4
+    return _any_reaches(x.bitcast(I32, x.lanes * per_lane), per_lane, _upper_word(bound, x))
 
 
 def outlined(formula: Callable[[Value], Value], x: Value) -> Value:

@@ -24,6 +24,8 @@ UNIT_NS = 2_000
 UNITS_PER_SHARE = 64
 STACK_BYTES = 16 << 20
 SCRATCH_SLACK = 256
+SCRATCH_GAP = 4096
+"""Between threads' scratch: a core's prefetcher runs past the end of its own, and would take lines from the next."""
 
 _CLOCK_MONOTONIC, _SIG_SETMASK = 1, 2
 
@@ -246,7 +248,7 @@ def launch(code: Code, task: Value, params: Value) -> int:
     parallel = threads > 1
 
     # Every worker gets scratch, since one that is late for the last job may join this one.
-    spacing = (least(scratch_bytes, LARGEST_BLOCK) + (SCRATCH_SLACK + _APART - 1)) & -_APART
+    spacing = (least(scratch_bytes, LARGEST_BLOCK) + (SCRATCH_GAP + _APART - 1)) & -_APART
     scratch = Variable(code, 0)
     with code.when(scratch_bytes > 0):
         scratch.set(take_block(code, spacing * code.choose(parallel, code.get(POOL, _STARTED) + 1, 1)))

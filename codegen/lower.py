@@ -23,7 +23,7 @@ from fuse.ir.target import Target
 
 def lower(loop: TileLoop, target: Target) -> Routine:
     writer = Writer()
-    vectors = Vectors(writer)
+    vectors = Vectors(writer, target)
     first, stop = Value(INT64, 1), Value(INT64, 1)
     in_registers = loop.in_registers
     in_memory = loop.scratch - in_registers

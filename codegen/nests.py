@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import accumulate, cycle, islice
 
 from fuse.codegen.accumulators import Accumulator
 from fuse.codegen.registers import PLAIN_SUM_STEPS
@@ -125,7 +125,7 @@ class NestWriter:
         """Whether a last, partial step can be taken as a whole one that does some positions again."""
         is_long = _is_at_least(loop, step)
         is_repeatable = self.kind != "update" and not any(load.buffer in self.vectors.changing for load in work.loads)
-        return is_long and is_repeatable and not loop.is_inner and not is_multiple(loop.stop - loop.start, step)
+        return is_long and is_repeatable and not is_multiple(loop.stop - loop.start, step)
 
     def _run(
         self,
@@ -140,7 +140,10 @@ class NestWriter:
     ) -> State:
         def trip(counter: Value, carried: State) -> State:
             if overlaps:
+                wanted = counter
                 counter = self.writer.integer("minimum", counter, self.writer.integer("subtract", stop, step))
+                if self.folds_lanes and axis.number == self.vectors.lanes.axis:
+                    self.vectors.lanes = Lanes(axis.number, step, None, self.writer.integer("subtract", wanted, counter))
             self.vectors.counters[axis.number] = counter
             return self._level(level + 1, work, carried)
 
@@ -178,7 +181,7 @@ class NestWriter:
         copies = self.schedule.copies.get(self.schedule.loops[level].axis, 1)
         if copies > 1 and _longest(loop) >= copies:
             jammed = work.repeated([{loop.axis: loop.axis.expr + k} for k in range(copies)], loop.is_inner)
-            if self._may_overlap(loop, work, copies):
+            if not loop.is_inner and self._may_overlap(loop, work, copies):
                 return self._run(level, loop.axis, jammed, start, stop, copies, state, overlaps=True)
             end = self._whole_steps(loop, start, stop, copies)
             state, start = self._run(level, loop.axis, jammed, start, end, copies, state), end
@@ -255,16 +258,15 @@ class NestWriter:
             if statement.combiner and self.kind == "fold":
                 accumulator = next(accumulators)
                 lanes = self.vectors.lanes.width
-                mask = self.vectors.mask() if self.folds_lanes else None
+                mask = self.vectors.new_lanes() if self.folds_lanes else None
                 inputs = [self.writer.splat(value, lanes) for value in inputs]
                 following += accumulator.take(list(islice(previous, accumulator.size)), inputs, mask)
                 continue
-            value = inputs[0]
             if statement.combiner:
-                last = next(previous)
-                value = value if self.starts_scan else self.writer.op(statement.combiner, last, value)
-                following.append(self.writer.splat(value, last.lanes))
-            stored += [(target, value) for target in statement.targets]
+                last, combined = next(previous), partial(self.writer.op, statement.combiner)
+                inputs = inputs if self.starts_scan else list(accumulate(inputs, combined, initial=last))[1:]
+                following.append(self.writer.splat(inputs[-1], last.lanes))
+            stored += zip(statement.targets, cycle(inputs))
         self._store(stored)
         return following
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fuse.codegen.schedule import GATHER_COST, MAX_UNROLLED_COST, Schedule, access_cost, length
+from fuse.codegen.schedule import MAX_UNROLLED_COST, TURNED_COST, Schedule, access_cost, crossing, length
 from fuse.codegen.work import Loop, Work
 from fuse.ir.index import Axis, atoms, stride, substitute
 from fuse.ir.target import Target
@@ -28,12 +28,15 @@ def with_register_tile(work: Work, schedule: Schedule, kind: str, target: Target
 
     is_light_fold = kind == "fold" and cost <= LIGHT_COST
     sharing = [loop for loop in others if is_light_fold and _shares_operand(work, loop, inner)]
-    across = _crossing(work, schedule, others) if kind == "map" else None
+    turned = [access for access in (*work.loads, *work.targets) if access_cost(access, schedule) == TURNED_COST]
+    across = crossing(turned[0], schedule) if turned and kind != "update" else None
+    side = min(schedule.lanes, target.block_lanes(turned[0].dtype)) if turned else 1
     if sharing and vector:
         schedule = _sharing_loads(work, schedule, sharing, vector, target)
-    elif across and vector and cost * schedule.lanes <= MAX_UNROLLED_COST:
-        outer = (loop for loop in schedule.loops if loop not in (across, vector))
-        schedule = replace(schedule, loops=(*outer, across, vector), copies={across.axis: schedule.lanes})
+    elif across and vector and cost * side <= MAX_UNROLLED_COST:
+        last = (across, vector) if kind == "map" else ()
+        loops = (*(loop for loop in schedule.loops if loop not in last), *last)
+        schedule = replace(schedule, loops=loops, copies={across.axis: side})
     elif kind == "map" and vector and others and cost <= HEAVY_COST and _overlaps(work, others[0]):
         schedule = replace(
             schedule, widening=max(1, schedule.widening // STENCIL_ROWS), copies=_copies(others[:1], STENCIL_ROWS)
@@ -109,10 +112,3 @@ def _overlaps(work: Work, loop: Loop) -> bool:
     ):
         return False
     return work.repeated([{loop.axis: loop.axis.expr + k} for k in range(2)], is_inner=False).cost < 1.7 * work.cost
-
-
-def _crossing(work: Work, schedule: Schedule, others: Sequence[Loop]) -> Loop | None:
-    """An axis along which a gathered operand is contiguous, so that squares of it can be read and turned."""
-    gathered = [load for load in work.loads if access_cost(load, schedule) == schedule.lanes * GATHER_COST]
-    long = (loop for loop in others if length(loop) >= schedule.lanes)
-    return next((loop for loop in long if any(stride(load.address, loop.axis) == 1 for load in gathered)), None)

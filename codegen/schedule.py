@@ -17,7 +17,7 @@ SHORT_AXIS, MAX_UNROLLED_COST = 8, 500
 FOLDED_PRODUCT = 1.3
 """A matrix product with its lanes along the sum loads more for each multiply than one that broadcasts."""
 
-LOOP_COST, GATHER_COST, SCATTER_COST = 4, 1.5, 2.5
+LOOP_COST, GATHER_COST, SCATTER_COST, TURNED_COST = 4, 2, 2.5, 4.5
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,15 @@ def access_cost(load: Load, schedule: Schedule, is_store: bool = False) -> float
         step = 1 if all(isinstance(atom, Piecewise) for atom in holders) else None
     if isinstance(step, int) and abs(step) <= MAX_INTERLEAVE:
         return 1 if step in (0, 1) else 1 + abs(step)
+    if step is not None and crossing(load, schedule):
+        return TURNED_COST
     return schedule.lanes * (SCATTER_COST if is_store else GATHER_COST)
+
+
+def crossing(access: Load, schedule: Schedule) -> Loop | None:
+    """A loop along which each lane's elements are neighbours, so that squares of them can be moved and turned."""
+    long = (loop for loop in schedule.loops if loop.axis != schedule.vector and length(loop) >= schedule.lanes)
+    return next((loop for loop in long if stride(access.address, loop.axis) == 1), None)
 
 
 def _cost(work: Work, depends: list[set[Atom]], schedule: Schedule, packing_cost: Callable[[Load], float]) -> float:
@@ -142,7 +150,8 @@ def _cost(work: Work, depends: list[set[Atom]], schedule: Schedule, packing_cost
             total += count * work.costs[place]
         elif place < len(work.terms):
             # A register tile shares a load among the rows that it does not depend on.
-            count /= 4 if depth > len(rows) + 1 - is_folded and not axes.issuperset(rows) else 1
+            if depth > len(rows) + 1 - is_folded:
+                count /= 4 if not axes.issuperset(rows) else 1 if schedule.vector in axes else 2
             total += min(count * access_cost(term, schedule), count + packing_cost(term))
         elif is_folded and schedule.vector not in axes:
             total += count * (2 + 3 * math.log2(schedule.lanes))

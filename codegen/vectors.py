@@ -1,16 +1,18 @@
 """Computes indices and moves vectors to and from memory, by the stride that each access has across lanes."""
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from fuse.codegen.schedule import MAX_INTERLEAVE
+from fuse.codegen.shuffles import blocks_of, joined, picked, transposed
 from fuse.codegen.writer import Writer
 from fuse.ir.index import Atom, Axis, Index, Lookup, Piecewise, Symbol, atoms, stride, terms
 from fuse.ir.loops import Literal, Place, Prefetch, Value, Write
-from fuse.ir.ops import INT64
+from fuse.ir.ops import INT64, Array
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Load
 from fuse.ir.target import Target
@@ -22,11 +24,13 @@ class Lanes(NamedTuple):
     axis: int | None = None
     width: int = 1
     active: Value | None = None
+    repeated: Value | None = None
+    """How many of the first lanes an earlier vector held too."""
 
 
 class Vectors:
-    def __init__(self, writer: Writer) -> None:
-        self.writer = writer
+    def __init__(self, writer: Writer, target: Target) -> None:
+        self.writer, self.target = writer, target
         self.symbols: dict[Symbol, Value] = {}
         self.parameters: dict[Symbol, Value] = {}
         self.counters: dict[int, Value] = {}
@@ -88,9 +92,18 @@ class Vectors:
 
     def mask(self, owners: Sequence[int] | None = None) -> Value | None:
         """Which elements belong to an existing lane, given the lane of each or -1; None if all do."""
-        width, active = self.lanes.width, self.lanes.active
+        width = self.lanes.width
         lanes = np.arange(width) if owners is None else np.where(np.less(owners, 0), width, owners)
-        limit = active or self.writer.literal(width)
+        return self._below(lanes, self.lanes.active or self.writer.literal(width))
+
+    def new_lanes(self) -> Value | None:
+        """Which lanes exist and have not been seen before; None if all."""
+        width, repeated = self.lanes.width, self.lanes.repeated
+        if repeated is None:
+            return self.mask()
+        return self._below(np.arange(width)[::-1], self.writer.integer("subtract", width, repeated))
+
+    def _below(self, numbers: Array, limit: Value) -> Value | None:
         # Narrow lanes take the fewest instructions to compare.
         narrow = np.dtype(np.int32)
         limit = (
@@ -98,7 +111,7 @@ class Vectors:
             if isinstance(limit, Literal)
             else self.writer.op("cast", limit, dtype=narrow)
         )
-        mask = self.writer.less(self.writer.literal(lanes, narrow), limit)
+        mask = self.writer.less(self.writer.literal(numbers, narrow), limit)
         return None if isinstance(mask, Literal) and mask.value.all() else mask
 
     def place(self, buffer: Buffer, address: Index, mask: Value | None = None) -> Place:
@@ -125,84 +138,72 @@ class Vectors:
             runs[buffer, address - shift + start, step][shift - start].append(number)
         return runs
 
-    def _layout(self, step: int, distances: Collection[int]) -> tuple[int, list[tuple[int, int]]]:
-        """Where a run starts, relative to its address, and the `(distance, lane)` of each element, or -1s."""
-        width = self.lanes.width
-        low = min(0, step * (width - 1))
-        elements = [(-1, -1)] * (abs(step) * width)
-        for distance in distances:
-            for lane in range(width):
-                elements[step * lane + distance - low] = distance, lane
-        return low, elements
+    def _side(self, buffer: Buffer) -> int:
+        return min(self.lanes.width, self.target.block_lanes(buffer.dtype))
 
-    def _picked(self, sources: Sequence[Value], picks: Sequence[tuple[int, int]]) -> Value:
-        """A vector of the `(source, lane)` picks, merging in one source at a time."""
-        width = len(picks)
-        first, *others = dict.fromkeys(source for source, _ in picks if source >= 0)
-        result, lanes = sources[first], [lane if source == first else -1 for source, lane in picks]
-        for other in others:
-            lanes = [width + lane if source == other else lanes[k] for k, (source, lane) in enumerate(picks)]
-            result = self.writer.shuffle([result, sources[other]], lanes)
-            lanes = [k if lane >= 0 else -1 for k, lane in enumerate(lanes)]
-        return result if others else self.writer.shuffle([result], lanes)
+    def _squares(self, accesses: Sequence[Load], is_store: bool) -> Iterator[tuple[list[Place], dict[int, int]]]:
+        """Accesses that are neighbours in each lane's own row of memory, so that they can be moved a row at a time.
+
+        Yields the start of each lane's row, and for the number of each access its place in the row.
+        """
+        rows: dict[tuple[Buffer, Index], dict[int, int]] = defaultdict(dict)
+        for number, access in enumerate(accesses):
+            rows[access.buffer, access.address - _constant(access.address)][number] = _constant(access.address)
+        for (buffer, base), shifts in rows.items():
+            axis, side = self._vector_axis(base), self._side(buffer)
+            step = stride(base, axis) if axis and not self.lanes.active else None
+            # Interleaved stores are better as whole vectors, which can bypass the cache.
+            if step is None or (isinstance(step, int) and abs(step) < (MAX_INTERLEAVE + 1 if is_store else side)):
+                continue
+            ordered, done = sorted(set(shifts.values())), -math.inf
+            for shift in ordered:
+                start = min(shift, ordered[-1] + 1 - side)
+                columns = {number: at - start for number, at in shifts.items() if 0 <= at - start < side}
+                if shift >= done and start >= ordered[0] and len({*columns.values()}) > (side - 1 if is_store else 1):
+                    yield [self.place(buffer, base + start + step * k) for k in range(self.lanes.width)], columns
+                    done = start + side
 
     def load(self, loads: Sequence[Load]) -> list[Value]:
-        values: dict[int, Value] = {}
-        runs = self._runs(loads)
-        turned: dict[tuple[Buffer, Index], Value] = {}
-        for (buffer, address, step), members in runs.items():
+        values: dict[Load, Value] = {}
+        for places, columns in self._squares(loads, is_store=False):
+            side = self._side(places[0].buffer)
+            rows = [joined(self.writer, [self._read(place, side) for place in places[k::side]]) for k in range(side)]
+            turned = transposed(self.writer, rows)
+            values.update((loads[number], turned[column]) for number, column in columns.items())
+        rest = [load for load in loads if load not in values]
+        for (buffer, address, step), members in self._runs(rest).items():
             if step is None:
-                neighbours = [(buffer, address + k) for k in range(self.lanes.width)]
-                if (buffer, address) not in turned and all((*key, None) in runs for key in neighbours):
-                    turned.update(zip(neighbours, self._transposed(buffer, address)))
-                found = {0: turned.get((buffer, address)) or self._gather(buffer, address)}
-            elif step == 0:
-                found = {0: self.writer.read(self.place(buffer, address), 1, buffer in self.changing)}
+                found = {0: self._read(Place(buffer, self.index(address), 0, self.mask()), self.lanes.width)}
+            elif step in (0, 1):
+                place = self.place(buffer, address, self.mask() if step else None)
+                found = {0: self._read(place, self.lanes.width if step else 1)}
             else:
                 found = self._deinterleaved(buffer, address, step, members)
-            values.update((number, found[distance]) for distance, numbers in members.items() for number in numbers)
-        return [values[number] for number in range(len(loads))]
+            values.update((rest[k], found[distance]) for distance, numbers in members.items() for k in numbers)
+        return [values[load] for load in loads]
 
-    def _read(self, place: Place) -> Value:
-        return self.writer.read(place, self.lanes.width, place.buffer in self.changing)
-
-    def _gather(self, buffer: Buffer, address: Index) -> Value:
-        return self._read(Place(buffer, self.index(address), 0, self.mask()))
-
-    def _transposed(self, buffer: Buffer, address: Index) -> list[Value]:
-        """The vectors at `address`, `address + 1` and so on, from a square of memory read row by row, if it is one."""
-        axis, width = self._vector_axis(address), self.lanes.width
-        step = stride(address, axis) if axis else None
-        if step is None or self.lanes.active:
-            return []
-        rows = [self._read(self.place(buffer, address + step * lane)) for lane in range(width)]
-        for _ in range(width.bit_length() - 1):
-            pairs = list(zip(rows[::2], rows[1::2]))
-            rows = [self.writer.shuffle(pair, range(odd, 2 * width, 2)) for odd in (0, 1) for pair in pairs]
-        return rows
+    def _read(self, place: Place, lanes: int) -> Value:
+        return self.writer.read(place, lanes, place.buffer in self.changing)
 
     def _deinterleaved(self, buffer: Buffer, address: Index, step: int, distances: Collection[int]) -> dict[int, Value]:
-        if step == 1:
-            return {0: self._read(self.place(buffer, address, self.mask()))}
         width = self.lanes.width
-        low, elements = self._layout(step, distances)
+        side = width if self.lanes.active else self._side(buffer)
+        low, elements = _layout(step, distances, side)
         last = max(k for k, (_, lane) in enumerate(elements) if lane >= 0)
         # Gaps between lanes are inside the array, so they may be read; what follows the last may not.
-        is_whole = self.lanes.active is None and last + 1 >= width
         size = 16 // buffer.dtype.itemsize
-        size = size if is_whole and width < size <= last + 1 <= 2 * size else width
-        starts = [min(start, last + 1 - size) if is_whole else start for start in range(0, last + 1, size)]
+        size = size if not self.lanes.active and width < size <= last + 1 <= 2 * size else side
+        starts = [k if self.lanes.active else min(k, last + 1 - size) for k in range(0, last + 1, size)]
         vectors = []
         for start in starts:
-            mask = None if is_whole else self.mask([lane for _, lane in elements[start : start + width]])
-            vectors.append(
-                self.writer.read(self.place(buffer, address + low + start, mask), size, buffer in self.changing)
-            )
+            mask = self.mask([lane for _, lane in elements[start : start + size]]) if self.lanes.active else None
+            places = (self.place(buffer, address + low + start + step * k, mask) for k in range(0, width, side))
+            vectors.append(joined(self.writer, [self._read(place, size) for place in places]))
         spots = {element: (k // size, k - starts[k // size]) for k, element in enumerate(elements) if element[1] >= 0}
-        picks = {d: [spots[d, lane] for lane in range(width)] for d in distances}
+        picks = {d: [spots[d, lane] for lane in range(side)] for d in distances}
         if size > width:
             return {d: self.writer.shuffle(vectors, [k * size + at for k, at in picks[d]]) for d in distances}
-        return {d: self._picked(vectors, picks[d]) for d in distances}
+        return {d: picked(self.writer, vectors, picks[d]) for d in distances}
 
     def prefetch(self, accesses: Sequence[Load]) -> None:
         """Ask for the cache lines that vectors of the accesses cover."""
@@ -212,26 +213,53 @@ class Vectors:
 
     def store(self, targets: Sequence[Load], values: Sequence[Value], streams: Sequence[Value | None]) -> None:
         """`streams` is, for each target, when it may bypass the cache."""
-        width = self.lanes.width
-        for (buffer, address, step), members in self._runs(targets).items():
-            last = {distance: numbers[-1] for distance, numbers in members.items()}
-            sources = {
-                distance: self.writer.splat(values[number], width if step != 0 else 1)
-                for distance, number in last.items()
-            }
+        width, rest = self.lanes.width, dict(enumerate(targets))
+        for places, columns in self._squares(targets, is_store=True):
+            side = self._side(places[0].buffer)
+            sources = {column: self.writer.splat(values[number], width) for number, column in columns.items()}
+            rows = [blocks_of(self.writer, row, side) for row in transposed(self.writer, [*map(sources.get, range(side))])]
+            for lane, place in enumerate(places):
+                self.writer.effect(Write(place, rows[lane % side][lane // side]))
+            rest = {number: target for number, target in rest.items() if number not in columns}
+        numbers = list(rest)
+        for (buffer, address, step), members in self._runs([*rest.values()]).items():
+            last = {distance: numbers[places[-1]] for distance, places in members.items()}
+            sources = {d: self.writer.splat(values[number], width if step != 0 else 1) for d, number in last.items()}
             if step is None:
                 self.writer.effect(Write(Place(buffer, self.index(address), 0, self.mask()), sources[0]))
             elif step == 0:
                 self.writer.effect(Write(self.place(buffer, address), sources[0]))
             else:
-                low, elements = self._layout(step, members)
-                for start in range(0, len(elements), width):
-                    part = elements[start : start + width]
-                    if any(lane >= 0 for _, lane in part):
-                        vector = self._picked([sources.get(d, sources[0]) for d in range(abs(step))], part)
-                        mask = self.mask([lane for _, lane in part])
-                        bypass = streams[last[0]] if mask is None and step > 0 else None
-                        self.writer.effect(Write(self.place(buffer, address + low + start, mask), vector, bypass))
+                self._interleave(buffer, address, step, sources, streams[last[0]])
+
+    def _interleave(
+        self, buffer: Buffer, address: Index, step: int, sources: Mapping[int, Value], streams: Value | None
+    ) -> None:
+        width = self.lanes.width
+        side = self._side(buffer) if 1 < step == len(sources) else width
+        columns = [sources.get(distance, sources[0]) for distance in range(abs(step))]
+        _, elements = _layout(step, sources, side)
+        parts = [elements[start : start + side] for start in range(0, len(elements), side)]
+        vectors = [picked(self.writer, columns, part) if max(part)[0] >= 0 else None for part in parts]
+        if side < width:
+            blocks = [b for row in zip(*(blocks_of(self.writer, v, side) for v in vectors if v)) for b in row]
+            vectors = [joined(self.writer, blocks[k : k + width // side]) for k in range(0, len(blocks), width // side)]
+        low, elements = _layout(step, sources, width)
+        for start, vector in zip(range(0, len(elements), width), vectors):
+            if vector:
+                mask = self.mask([lane for _, lane in elements[start : start + width]])
+                bypass = streams if mask is None and step > 0 else None
+                self.writer.effect(Write(self.place(buffer, address + low + start, mask), vector, bypass))
+
+
+def _layout(step: int, distances: Collection[int], width: int) -> tuple[int, list[tuple[int, int]]]:
+    """Where a run starts, relative to its address, and the `(distance, lane)` of each element, or -1s."""
+    low = min(0, step * (width - 1))
+    elements = [(-1, -1)] * (abs(step) * width)
+    for distance in distances:
+        for lane in range(width):
+            elements[step * lane + distance - low] = distance, lane
+    return low, elements
 
 
 def _constant(address: Index) -> int:

@@ -27,7 +27,7 @@ def flattened(term: Term) -> Term:
 
 
 class Statement(NamedTuple):
-    """Stores its one value to each target, or with a combiner, folds or scans its values into them."""
+    """Stores its one value to each target, or with a combiner, folds its values into them or scans one into each."""
 
     values: tuple[int, ...]
     targets: tuple[Element, ...]
@@ -96,7 +96,8 @@ class Work:
         statements = []
         for same in zip(*made):
             if is_inner and same[0].combiner:
-                statements.append(same[0]._replace(values=tuple(v for one in same for v in one.values)))
+                targets = tuple(dict.fromkeys(target for one in same for target in one.targets))
+                statements.append(Statement(tuple(v for one in same for v in one.values), targets, same[0].combiner))
             else:
                 statements += same
         return replace(_finished(body, statements), ahead=tuple(ahead))

@@ -42,6 +42,10 @@ class Target:
     def vector_bytes(self) -> int:
         return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
 
+    def block_lanes(self, dtype: DType) -> int:
+        """How many lanes one instruction can shuffle freely: before AVX-512, those in each 16 bytes."""
+        return (64 if self.vector_bytes == 64 else 16) * (2 if dtype.kind == "c" else 1) // dtype.itemsize
+
     @property
     def registers(self) -> int:
         return 32 if self.features & {"avx512bw", "neon"} else 16

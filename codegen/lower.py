@@ -1,22 +1,18 @@
 """Lowers a tile loop to Loops: the loop over tiles, its scratch memory, and each nest in turn."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 from fuse.codegen.nests import NestWriter
-from fuse.codegen.prefetch import prefetches
 from fuse.codegen.registers import with_register_tile
-from fuse.codegen.schedule import choose_schedule
 from fuse.codegen.storage import lay_out
+from fuse.codegen.sweeps import scheduled_sweeps
 from fuse.codegen.vectors import Vectors
-from fuse.codegen.work import Element, collapsed, work_of
 from fuse.codegen.writer import Writer
 from fuse.ir.index import is_nonnegative
 from fuse.ir.loops import Routine, Value
 from fuse.ir.ops import BOOL, INT64
-from fuse.ir.plan import Nest, TileLoop
+from fuse.ir.plan import TileLoop
 from fuse.ir.program import Buffer
 from fuse.ir.target import Target
 
@@ -25,11 +21,10 @@ def lower(loop: TileLoop, target: Target) -> Routine:
     writer = Writer()
     vectors = Vectors(writer, target)
     first, stop = Value(INT64, 1), Value(INT64, 1)
-    in_registers = loop.in_registers
-    in_memory = loop.scratch - in_registers
-    offsets, size = lay_out([[b for b in nest.buffers if b in in_memory] for nest in loop.nests], lambda b: b.bytes)
+    sweeps = list(scheduled_sweeps(loop, target))
+    offsets, size = lay_out([[b for b in sweep.buffers if b in loop.scratch] for sweep, _ in sweeps], lambda b: b.bytes)
     scratch = {buffer: vectors.first(offset) for buffer, offset in offsets.items()}
-    streams, ahead = _streams(loop, vectors, target), prefetches(loop, target)
+    streams = _streams(loop, vectors, target)
 
     def tile(number: Value, _: list[Value]) -> list[Value]:
         for axis in loop.axes[:0:-1]:
@@ -38,8 +33,9 @@ def lower(loop: TileLoop, target: Target) -> Routine:
             vectors.symbols[axis.number] = writer.integer("subtract", number, writer.integer("multiply", outer, count))
             number = outer
         vectors.symbols.update({axis.number: number for axis in loop.axes[:1]})
-        for nest in loop.nests:
-            writer.scope(partial(_write_nest, nest, ahead.get(nest, ()), in_registers, vectors, streams, target))
+        for (work, _, kind), schedule in sweeps:
+            nest = NestWriter(vectors, with_register_tile(work, schedule, kind, target), kind, streams, target)
+            writer.scope(partial(nest.write, work))
         return []
 
     writer.assume_less(first, stop)
@@ -61,19 +57,3 @@ def _streams(loop: TileLoop, vectors: Vectors, target: Target) -> dict[Buffer, V
             elif not isinstance(excess, int):
                 streams[buffer] = vectors.writer.less(vectors.writer.literal(-1), vectors.first(excess))
     return streams
-
-
-def _write_nest(
-    nest: Nest,
-    ahead: Sequence[Element],
-    in_registers: frozenset[Buffer],
-    vectors: Vectors,
-    streams: Mapping[Buffer, Value],
-    target: Target,
-) -> None:
-    work, loops = work_of(nest, in_registers)
-    work = replace(work, ahead=tuple(ahead))
-    if nest.kind in ("map", "fold"):
-        work, loops = collapsed(work, loops)
-    schedule = with_register_tile(work, choose_schedule(work, loops, nest.kind, target), nest.kind, target)
-    NestWriter(vectors, schedule, nest.kind, streams, target).write(work)

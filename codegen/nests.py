@@ -143,7 +143,9 @@ class NestWriter:
                 wanted = counter
                 counter = self.writer.integer("minimum", counter, self.writer.integer("subtract", stop, step))
                 if self.folds_lanes and axis.number == self.vectors.lanes.axis:
-                    self.vectors.lanes = Lanes(axis.number, step, None, self.writer.integer("subtract", wanted, counter))
+                    self.vectors.lanes = Lanes(
+                        axis.number, step, None, self.writer.integer("subtract", wanted, counter)
+                    )
             self.vectors.counters[axis.number] = counter
             return self._level(level + 1, work, carried)
 

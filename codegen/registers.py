@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fuse.codegen.schedule import MAX_UNROLLED_COST, TURNED_COST, Schedule, access_cost, crossing, length
 from fuse.codegen.work import Loop, Work
-from fuse.ir.index import Axis, atoms, stride, substitute
+from fuse.ir.index import Axis, atoms, substitute
 from fuse.ir.target import Target
 
 PLAIN_SUM_STEPS = 32

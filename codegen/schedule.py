@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fuse.codegen.work import Loop, Work
 from fuse.ir.index import Atom, Axis, Piecewise, atoms, estimate, linear_part, stride
@@ -33,10 +33,16 @@ class Schedule:
     """How many positions of other axes each trip takes."""
     compensates: bool = False
     """Whether sums are long enough to need their rounding errors carried."""
+    cost: float = 0
 
 
 def length(loop: Loop) -> int:
     return max(1, min(estimate(loop.span), estimate(loop.axis.stop)))
+
+
+def is_whole(loop: Loop) -> bool:
+    """Whether every tile runs through all of the axis, and its length is known."""
+    return isinstance(loop.stop, int) and (loop.start, loop.stop) == (0, loop.axis.stop)
 
 
 def choose_schedule(
@@ -49,7 +55,8 @@ def choose_schedule(
     """The best vector axis. `packing_cost` is that of making a load contiguous, for each tile."""
     depends = _dependences(work)
     candidates = _candidates(work, loops, kind, target)
-    return min(candidates, key=lambda schedule: _cost(work, depends, schedule, packing_cost))
+    costed = (replace(schedule, cost=_cost(work, depends, schedule, packing_cost)) for schedule in candidates)
+    return min(costed, key=lambda schedule: schedule.cost)
 
 
 def _lanes(work: Work, target: Target) -> int:
@@ -88,8 +95,7 @@ def _unrolled(work: Work, loops: Sequence[Loop], vector: Loop | None, kind: str)
     cost = work.cost
     conditions = work.conditions()
     for loop in reversed(loops):
-        is_whole = loop.start == 0 and loop.stop == loop.axis.stop
-        if loop is vector or not is_whole or not isinstance(loop.stop, int) or (loop.is_inner and kind != "fold"):
+        if loop is vector or not is_whole(loop) or (loop.is_inner and kind != "fold"):
             continue
         is_between = vector and any(_lies_between(a, loop.axis, vector.axis) for a in (*work.loads, *work.targets))
         is_useful = (loop.is_inner and loop.stop <= 4) or any(loop.axis in atoms(test) for test in conditions)

@@ -217,7 +217,9 @@ class Vectors:
         for places, columns in self._squares(targets, is_store=True):
             side = self._side(places[0].buffer)
             sources = {column: self.writer.splat(values[number], width) for number, column in columns.items()}
-            rows = [blocks_of(self.writer, row, side) for row in transposed(self.writer, [*map(sources.get, range(side))])]
+            rows = [
+                blocks_of(self.writer, row, side) for row in transposed(self.writer, [*map(sources.get, range(side))])
+            ]
             for lane, place in enumerate(places):
                 self.writer.effect(Write(place, rows[lane % side][lane // side]))
             rest = {number: target for number, target in rest.items() if number not in columns}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import NamedTuple, cast
 
@@ -51,6 +51,18 @@ class Work:
     statements: tuple[Statement, ...]
     ahead: tuple[Element, ...] = ()
     """What to prefetch."""
+
+    @staticmethod
+    def of(body: Body, statements: Sequence[Statement], ahead: Iterable[Element] = ()) -> Work:
+        terms, places = body.needed([value for statement in statements for value in statement.values])
+        moved = (s._replace(values=tuple(places[value] for value in s.values)) for s in statements)
+        return Work(terms, tuple(moved), tuple(ahead))
+
+    def without(self, unstored: Collection[Buffer]) -> Work:
+        body = Body()
+        body.include(self.terms)
+        kept = (s._replace(targets=tuple(t for t in s.targets if t.buffer not in unstored)) for s in self.statements)
+        return Work.of(body, [statement for statement in kept if statement.targets], self.ahead)
 
     @cached_property
     def targets(self) -> list[Element]:
@@ -100,17 +112,12 @@ class Work:
                 statements.append(Statement(tuple(v for one in same for v in one.values), targets, same[0].combiner))
             else:
                 statements += same
-        return replace(_finished(body, statements), ahead=tuple(ahead))
+        return Work.of(body, statements, ahead)
 
 
 def _moved(statement: Statement, places: Sequence[int], change: Callable[[Term], Term]) -> Statement:
     targets = tuple(cast(Element, change(target)) for target in statement.targets)
     return Statement(tuple(places[value] for value in statement.values), targets, statement.combiner)
-
-
-def _finished(body: Body, statements: Sequence[Statement]) -> Work:
-    terms, places = body.needed([value for statement in statements for value in statement.values])
-    return Work(terms, tuple(s._replace(values=tuple(places[v] for v in s.values)) for s in statements))
 
 
 def work_of(nest: Nest, unstored: Collection[Buffer]) -> tuple[Work, list[Loop]]:
@@ -133,7 +140,7 @@ def work_of(nest: Nest, unstored: Collection[Buffer]) -> tuple[Work, list[Loop]]
     inner = {number for stage in nest.stages for number in stage.inner}
     axes = nest.stages[0].axes
     loops = [Loop(axis, *nest.ranges[k], nest.spans[k], k in inner, nest.least[k]) for k, axis in enumerate(axes)]
-    return _finished(body, statements), loops
+    return Work.of(body, statements), loops
 
 
 def collapsed(work: Work, loops: list[Loop]) -> tuple[Work, list[Loop]]:

@@ -1,0 +1,123 @@
+"""Joins neighbouring nests that differ only in short axes, so that small vectors such as (x, y, z) stay in registers."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from fuse.codegen.prefetch import prefetches
+from fuse.codegen.schedule import MAX_INTERLEAVE, MAX_UNROLLED_COST, Schedule, choose_schedule, is_whole
+from fuse.codegen.work import Loop, Statement, Work, collapsed, work_of
+from fuse.ir import ops
+from fuse.ir.index import Axis
+from fuse.ir.plan import TileLoop
+from fuse.ir.program import Buffer
+from fuse.ir.stage import Body, Compute, Term
+from fuse.ir.target import Target
+
+
+class Sweep(NamedTuple):
+    """One pass over a tile."""
+
+    work: Work
+    loops: list[Loop]
+    kind: str
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(access.buffer for access in (*self.work.loads, *self.work.targets)))
+
+
+def scheduled_sweeps(loop: TileLoop, target: Target) -> Iterator[tuple[Sweep, Schedule]]:
+    ahead, in_registers = prefetches(loop, target), loop.in_registers
+    sweeps = []
+    for nest in loop.nests:
+        work, loops = work_of(nest, in_registers)
+        sweeps.append(Sweep(replace(work, ahead=tuple(ahead[nest])), loops, nest.kind))
+    users = Counter(buffer for sweep in sweeps for buffer in sweep.buffers if buffer in loop.scratch)
+    for run, joint in _runs(sweeps):
+        apart = [_scheduled(sweep, target) for sweep in run]
+        if joint:
+            inside = Counter(buffer for sweep in run for buffer in sweep.buffers)
+            work = joint.work.without({buffer for buffer in inside if inside[buffer] == users[buffer]})
+            together = _scheduled(joint._replace(work=work), target)
+            apart = [together] if together[1].cost < sum(schedule.cost for _, schedule in apart) else apart
+        yield from apart
+
+
+def _scheduled(sweep: Sweep, target: Target) -> tuple[Sweep, Schedule]:
+    if sweep.kind in ("map", "fold"):
+        sweep = Sweep(*collapsed(sweep.work, sweep.loops), sweep.kind)
+    return sweep, choose_schedule(*sweep, target)
+
+
+def _runs(sweeps: Sequence[Sweep]) -> Iterator[tuple[list[Sweep], Sweep | None]]:
+    """The sweeps in runs that are as long as possible, and for each run of several, the sweep that does it all."""
+    if len(sweeps) == 1 or not any(_is_short(loop) for sweep in sweeps for loop in sweep.loops):
+        yield from (([sweep], None) for sweep in sweeps)
+        return
+    run, joint = [sweeps[0]], _unrolled(sweeps[0])
+    for sweep in sweeps[1:]:
+        unrolled = _unrolled(sweep)
+        if joint and unrolled and (longer := _joined(joint, unrolled)):
+            run, joint = [*run, sweep], longer
+        else:
+            yield run, joint if len(run) > 1 else None
+            run, joint = [sweep], unrolled
+    yield run, joint if len(run) > 1 else None
+
+
+def _is_short(loop: Loop) -> bool:
+    return is_whole(loop) and loop.stop <= MAX_INTERLEAVE
+
+
+def _unrolled(sweep: Sweep) -> Sweep | None:
+    """The sweep without its short loops, and with the others numbered from zero."""
+    work, short = sweep.work, [loop for loop in sweep.loops if _is_short(loop)]
+    if sweep.kind not in ("map", "fold") or work.cost * math.prod(loop.stop for loop in short) > MAX_UNROLLED_COST:
+        return None
+    long = [loop for loop in sweep.loops if not _is_short(loop)]
+    for loop in short:
+        work = work.repeated([{loop.axis: position} for position in range(loop.stop)], loop.is_inner)
+    loops = [loop._replace(axis=Axis(number, loop.axis.stop)) for number, loop in enumerate(long)]
+    work = work.at({old.axis: new.axis.expr for old, new in zip(long, loops)})
+    return Sweep(work, loops, "fold") if any(loop.is_inner for loop in loops) else Sweep(_folded(work), loops, "map")
+
+
+def _folded(work: Work) -> Work:
+    """The work with each fold, all of whose values are at hand, written out."""
+    body = Body()
+    places = body.include(work.terms)
+    statements = []
+    for values, targets, combiner in work.statements:
+        values = tuple(places[value] for value in values)
+        if combiner:
+            op, dtype = "add" if combiner == "dot" else combiner, targets[0].dtype
+            total = body.number(ops.identity(op, dtype), dtype) if op == "add" else values[0]
+            for value in values[op != "add" :]:
+                term = body.terms[value]
+                is_product = op == "add" and dtype.kind == "f" and isinstance(term, Compute) and term.op == "multiply"
+                total = (
+                    body.compute("multiply_add", *term.args, total) if is_product else body.compute(op, total, value)
+                )
+            values = (total,)
+        statements.append(Statement(values, targets, None))
+    return Work.of(body, statements, work.ahead)
+
+
+def _joined(first: Sweep, second: Sweep) -> Sweep | None:
+    """Both in one pass, if each point of the second needs only what the same point of the first makes."""
+    if first.kind != "map" or [loop[:4] for loop in first.loops] != [loop[:4] for loop in second.loops]:
+        return None
+    body = Body()
+    places = body.include(first.work.terms)
+    statements = [s._replace(values=(places[s.values[0]],)) for s in first.work.statements]
+    known: dict[Term, int] = {target: s.values[0] for s in statements for target in s.targets}
+    places = body.include(second.work.terms, known=known)
+    statements += [s._replace(values=tuple(places[value] for value in s.values)) for s in second.work.statements]
+    work = Work.of(body, statements, (*first.work.ahead, *second.work.ahead))
+    early, late = ({target.buffer for target in sweep.work.targets} for sweep in (first, second))
+    in_place = {target for s in work.statements if not s.combiner for target in s.targets}
+    is_apart = early.isdisjoint(late) and all(x.buffer not in early | late or x in in_place for x in work.loads)
+    return second._replace(work=work) if is_apart and work.cost <= MAX_UNROLLED_COST else None

@@ -1,6 +1,7 @@
 """Writes a routine as an LLVM function."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -188,8 +189,10 @@ class _Emitter:
             run = run.shuffle([k + side * lanes for k in range(lanes) for side in range(2)], parts[1])
         if place.mask and lanes > 1:
             _masked("store", run, address, self._mask(place, lanes, count))
-        elif write.streams:
-            self._either(self._real(write.streams), lambda: self._stream(run, address), lambda: address.store(run))
+        elif write.stream:
+            alignment = min(write.stream.alignment, lanes) * place.buffer.dtype.itemsize
+            streamed = partial(self._stream, run, address, alignment)
+            self._either(self._real(write.stream.when), streamed, partial(address.store, run))
         else:
             address.store(run)
 
@@ -204,8 +207,7 @@ class _Emitter:
             self.function.jump(labels[2])
         self.function.begin(labels[2])
 
-    def _stream(self, run: Value, address: Value) -> None:
+    def _stream(self, run: Value, address: Value, alignment: int) -> None:
         self.has_streamed = True
         self.function.module.declarations["!1"] = "!1 = !{i32 1}"
-        alignment = min(self.function.target.vector_bytes, run.lanes * run.dtype.itemsize)
         self.function.write(f"store {run}, {address}, align {alignment}, !nontemporal !1")

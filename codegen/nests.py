@@ -8,26 +8,22 @@ from itertools import accumulate, cycle, islice
 from fuse.codegen.accumulators import Accumulator
 from fuse.codegen.registers import PLAIN_SUM_STEPS
 from fuse.codegen.schedule import Schedule, length
+from fuse.codegen.streaming import Streaming, streaming
 from fuse.codegen.vectors import Lanes, Vectors
 from fuse.codegen.work import Loop, Work
-from fuse.codegen.writer import known_int
 from fuse.ir.index import (
     Axis,
-    Index,
     find_cut,
     hint,
     is_multiple,
     is_nonnegative,
     maximum,
     minimum,
-    stride,
-    substitute,
 )
-from fuse.ir.loops import Value, streaming_alignment
+from fuse.ir.loops import Stream, Value
 from fuse.ir.ops import UserOp
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Choose, Compute, Load, Number, Position
-from fuse.ir.target import Target
 
 State = list[Value]
 
@@ -36,19 +32,13 @@ MAX_CUT_DEPTH = 5
 
 WIDEST_BORDER = 8
 
-SHORTEST_PEELED = 3
-"""In the target's runs. A short row cannot repay its ends, where streamed and plain stores share cache lines."""
-
 
 class NestWriter:
-    def __init__(
-        self, vectors: Vectors, schedule: Schedule, kind: str, streams: Mapping[Buffer, Value], target: Target
-    ) -> None:
+    def __init__(self, vectors: Vectors, schedule: Schedule, kind: str, large: Mapping[Buffer, Value]) -> None:
         self.vectors, self.writer, self.schedule, self.kind = vectors, vectors.writer, schedule, kind
-        self.target = target
-        self.streams = streams
+        self.large = large
         """When each buffer is large enough to be written past the cache."""
-        self.is_aligned: Callable[[Load], bool] = lambda _: False
+        self.streams: Mapping[Load, Stream] = {}
         self.accumulators: list[Accumulator] = []
         self.starts_scan = False
         self.folds_lanes = any(loop.is_inner and loop.axis == schedule.vector for loop in schedule.loops)
@@ -81,10 +71,9 @@ class NestWriter:
         folds = [statement for statement in work.statements if statement.combiner]
         self.accumulators = accumulators = []
         for statement in folds:
-            dtype, op = statement.targets[0].dtype, "add" if statement.combiner == "dot" else str(statement.combiner)
-            compensates = self.schedule.compensates and statement.combiner == "add" and dtype.kind in "fc"
+            compensates = self.schedule.compensates and statement.combiner == "add" and statement.dtype.kind in "fc"
             width = self.schedule.lanes if self.folds_lanes else lanes.width
-            accumulators.append(Accumulator(self.writer, op, dtype, width, compensates))
+            accumulators.append(Accumulator(self.writer, statement.op, statement.dtype, width, compensates))
         final = iter(self._axis(level, work, [value for one in accumulators for value in one.start()]))
         results = [one.finish(list(islice(final, one.size)), self.folds_lanes) for one in accumulators]
         self._store([(target, result) for fold, result in zip(folds, results) for target in fold.targets])
@@ -142,7 +131,7 @@ class NestWriter:
             if overlaps:
                 wanted = counter
                 counter = self.writer.integer("minimum", counter, self.writer.integer("subtract", stop, step))
-                if self.folds_lanes and axis.number == self.vectors.lanes.axis:
+                if axis.number == self.vectors.lanes.axis:
                     self.vectors.lanes = Lanes(
                         axis.number, step, None, self.writer.integer("subtract", wanted, counter)
                     )
@@ -197,21 +186,24 @@ class NestWriter:
             wide //= 2
         if not self.folds_lanes and longest < lanes:
             lanes = wide = 1 << (int(longest) - 1).bit_length()
-        head = None
-        if longest >= wide:
-            head, is_aligned = self._alignment(loop, work, wide)
-            if head is not None:
-                end = self.writer.integer("minimum", self.writer.integer("add", start, head), stop)
-                state, start = self._masked(level, loop, work, start, end, lanes, state), end
-            end = self._whole_steps(loop, start, stop, wide)
-            self.vectors.lanes, self.is_aligned = Lanes(loop.axis.number, wide), is_aligned
-            state, start = self._run(level, loop.axis, work, start, end, wide, state), end
-            self.is_aligned = lambda _: False
-        if start is not stop and head is None and is_multiple(loop.stop - loop.start, lanes):
-            self.vectors.lanes = Lanes(loop.axis.number, lanes)
+        plan = streaming(loop, work, self.schedule, wide, self.large, self.vectors) if longest >= wide else Streaming()
+        if plan.head:
+            end = self.writer.integer("minimum", self.writer.integer("add", start, plan.head), stop)
+            state, start = self._masked(level, loop, work, start, end, lanes, state), end
+        widths = [wide] if longest >= wide else []
+        while plan.narrowest and widths[-1] > plan.narrowest:
+            widths.append(min(lanes, widths[-1] // 2))
+        for width in widths:
+            end = stop if width == plan.narrowest else self._whole_steps(loop, start, stop, width)
+            self.vectors.lanes, self.streams = Lanes(loop.axis.number, width), plan.streams
+            state, start = (
+                self._run(level, loop.axis, work, start, end, width, state) if start is not end else state,
+                end,
+            )
+        self.vectors.lanes, self.streams = Lanes(loop.axis.number, lanes), {}
+        if start is not stop and not plan.head and is_multiple(loop.stop - loop.start, lanes):
             state = self._run(level, loop.axis, work, start, stop, lanes, state)
         elif start is not stop and self._may_overlap(loop, work, lanes):
-            self.vectors.lanes = Lanes(loop.axis.number, lanes)
             state = self._run(level, loop.axis, work, start, stop, lanes, state, overlaps=True)
         elif start is not stop:
             state = self._masked(level, loop, work, start, stop, lanes, state)
@@ -227,27 +219,6 @@ class NestWriter:
             return self._level(level + 1, work, carried)
 
         return self.writer.loop(start, stop, lanes if _longest(loop) > lanes else None, state, trip)
-
-    def _alignment(self, loop: Loop, work: Work, wide: int) -> tuple[Value | None, Callable[[Load], bool]]:
-        """How many positions to run first, if any, so that streamed stores are aligned; and which then are."""
-
-        def is_aligned(target: Load, origin: Index = 0) -> bool:
-            address = substitute(target.address, {loop.axis: loop.start})
-            return is_multiple(address - origin, streaming_alignment(target.dtype, wide))
-
-        large = [t for t in work.targets if t.buffer in self.streams and stride(t.address, loop.axis) == 1]
-        is_innermost = self.schedule.loops[-1].axis == self.schedule.vector and not self.folds_lanes
-        is_long = large and length(loop) * large[0].dtype.itemsize >= SHORTEST_PEELED * self.target.run_bytes
-        if not (is_innermost and is_long) or is_aligned(large[0]):
-            return None, is_aligned
-        first, streams = large[0].buffer, self.streams[large[0].buffer]
-        origin = substitute(large[0].address, {loop.axis: loop.start})
-        unit = self.writer.literal(streaming_alignment(first.dtype, wide) - 1)
-        head = self.writer.op("bitwise_and", self.vectors.first(-origin), unit)
-        head = head if known_int(streams) else self.writer.op("where", streams, head, self.writer.literal(0))
-        # The head is there only when the first buffer streams, so it serves only those that stream just then.
-        alike = [t for t in large if t.dtype.itemsize == first.dtype.itemsize and self.streams[t.buffer] is streams]
-        return head, lambda target: target in alike and is_aligned(target, origin)
 
     def _point(self, work: Work, state: State) -> State:
         self.vectors.prefetch(work.ahead)
@@ -294,9 +265,7 @@ class NestWriter:
         return values
 
     def _store(self, stored: Sequence[tuple[Load, Value]]) -> None:
-        targets = [target for target, _ in stored]
-        streams = [self.streams[t.buffer] if t.buffer in self.streams and self.is_aligned(t) else None for t in targets]
-        self.vectors.store(targets, [value for _, value in stored], streams)
+        self.vectors.store([target for target, _ in stored], [value for _, value in stored], self.streams)
 
 
 def _is_border(choice: Choose, work: Work, axis: Axis) -> bool:

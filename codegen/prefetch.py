@@ -16,6 +16,7 @@ def prefetches(loop: TileLoop, target: Target) -> dict[Nest, list[Element]]:
     ahead: dict[Nest, list[Element]] = defaultdict(list)
     if not loop.axes or (len(loop.nests) == 1 and _keeps_memory_busy(loop.nests[0], target)):
         return ahead
+    near_bytes = target.l3_bytes // 8 if len(loop.nests) == 1 else target.l2_bytes
     tile, seen = loop.axes[-1], {*loop.scratch, *loop.writes}
     for number, nest in enumerate(loop.nests):
         axes = nest.stages[0].axes
@@ -26,7 +27,7 @@ def prefetches(loop: TileLoop, target: Target) -> dict[Nest, list[Element]]:
             if step and load.buffer not in seen and all(stride(load.address, axis) for axis in axes):
                 seen.add(load.buffer)
                 # If a symbolic array turns out to fit in cache, each line is asked for as it is read anyway.
-                distance = piecewise(load.buffer.bytes - target.l3_bytes // 8, step * tile.size, 0)
+                distance = piecewise(load.buffer.bytes - near_bytes, step * tile.size, 0)
                 if distance != 0 and host.stages[0].shape == nest.stages[0].shape:
                     ahead[host].append(Element(load.buffer, (load.address + distance,)))
     return ahead

@@ -36,7 +36,9 @@ def with_register_tile(work: Work, schedule: Schedule, kind: str, target: Target
     elif across and vector and cost * side <= MAX_UNROLLED_COST:
         last = (across, vector) if kind == "map" else ()
         loops = (*(loop for loop in schedule.loops if loop not in last), *last)
-        schedule = replace(schedule, loops=loops, copies={across.axis: side})
+        # Each step of a scan waits for the last, so it takes two vectors to keep busy.
+        widening = 2 if kind == "scan" and length(vector) >= 2 * schedule.lanes else schedule.widening
+        schedule = replace(schedule, loops=loops, widening=widening, copies={across.axis: side})
     elif kind == "map" and vector and others and cost <= HEAVY_COST and _overlaps(work, others[0]):
         schedule = replace(
             schedule, widening=max(1, schedule.widening // STENCIL_ROWS), copies=_copies(others[:1], STENCIL_ROWS)
@@ -44,7 +46,9 @@ def with_register_tile(work: Work, schedule: Schedule, kind: str, target: Target
     elif kind == "scan" and others and not vector:
         schedule = replace(schedule, copies=_copies(others[:1], 4))
     elif is_light_fold and inner and inner[-1] is not vector:
-        schedule = replace(schedule, copies=_copies(inner[-1:], 4))
+        # Several sums are as independent as several rows, and leave no registers for both.
+        is_crowded = len(work.statements) * schedule.widening >= target.registers // 2
+        schedule = replace(schedule, copies=_copies(inner[-1:], 1 if is_crowded else 4))
 
     per_trip = math.prod(schedule.copies.get(loop.axis, 1) for loop in inner)
     per_trip *= schedule.lanes * schedule.widening if vector in inner else 1

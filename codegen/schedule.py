@@ -17,7 +17,7 @@ SHORT_AXIS, MAX_UNROLLED_COST = 8, 500
 FOLDED_PRODUCT = 1.3
 """A matrix product with its lanes along the sum loads more for each multiply than one that broadcasts."""
 
-LOOP_COST, GATHER_COST, SCATTER_COST, TURNED_COST = 4, 2, 2.5, 4.5
+LOOP_COST, GATHER_COST, SCATTER_COST, TURNED_COST = 4, 2, 2.5, 3.5
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def choose_schedule(
     """The best vector axis. `packing_cost` is that of making a load contiguous, for each tile."""
     depends = _dependences(work)
     candidates = _candidates(work, loops, kind, target)
-    costed = (replace(schedule, cost=_cost(work, depends, schedule, packing_cost)) for schedule in candidates)
+    costed = (replace(schedule, cost=_cost(work, kind, depends, schedule, packing_cost)) for schedule in candidates)
     return min(costed, key=lambda schedule: schedule.cost)
 
 
@@ -128,10 +128,10 @@ def access_cost(load: Load, schedule: Schedule, is_store: bool = False) -> float
         # A piecewise address is linear once the loop is split.
         step = 1 if all(isinstance(atom, Piecewise) for atom in holders) else None
     if isinstance(step, int) and abs(step) <= MAX_INTERLEAVE:
-        return 1 if step in (0, 1) else 1 + abs(step)
-    if step is not None and crossing(load, schedule):
-        return TURNED_COST
-    return schedule.lanes * (SCATTER_COST if is_store else GATHER_COST)
+        cost: float = 1 if step in (0, 1) else 1 + abs(step)
+    else:
+        cost = schedule.lanes * (SCATTER_COST if is_store else GATHER_COST)
+    return min(cost, TURNED_COST) if step is not None and crossing(load, schedule) else cost
 
 
 def crossing(access: Load, schedule: Schedule) -> Loop | None:
@@ -140,12 +140,16 @@ def crossing(access: Load, schedule: Schedule) -> Loop | None:
     return next((loop for loop in long if stride(access.address, loop.axis) == 1), None)
 
 
-def _cost(work: Work, depends: list[set[Atom]], schedule: Schedule, packing_cost: Callable[[Load], float]) -> float:
+def _cost(
+    work: Work, kind: str, depends: list[set[Atom]], schedule: Schedule, packing_cost: Callable[[Load], float]
+) -> float:
     """Instructions per tile, given that each value is hoisted out of the loops it does not depend on."""
     trips = [1.0]
     for loop in schedule.loops:
         trips.append(trips[-1] * math.ceil(length(loop) / (schedule.lanes if loop.axis == schedule.vector else 1)))
-    total = LOOP_COST * sum(trips[:-1])
+    total = (
+        LOOP_COST * sum(trips[:-1]) + trips[-1] * sum(bool(s.combiner) for s in work.statements) * (kind == "scan") * 2
+    )
     rows = [loop.axis for loop in schedule.loops if not loop.is_inner and loop.axis != schedule.vector]
     is_folded = any(loop.is_inner and loop.axis == schedule.vector for loop in schedule.loops)
     items: list[Term] = [*work.terms, *work.targets]

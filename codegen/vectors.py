@@ -11,7 +11,7 @@ from fuse.codegen.schedule import MAX_INTERLEAVE
 from fuse.codegen.shuffles import blocks_of, joined, picked, transposed
 from fuse.codegen.writer import Writer
 from fuse.ir.index import Atom, Axis, Index, Lookup, Piecewise, Symbol, atoms, stride, terms
-from fuse.ir.loops import Literal, Place, Prefetch, Value, Write
+from fuse.ir.loops import Literal, Place, Prefetch, Stream, Value, Write
 from fuse.ir.ops import INT64, Array
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Load
@@ -211,8 +211,7 @@ class Vectors:
             for shift in range(0, (step or 0) * self.lanes.width, Target.line_bytes // buffer.dtype.itemsize):
                 self.writer.effect(Prefetch(self.place(buffer, address + shift)))
 
-    def store(self, targets: Sequence[Load], values: Sequence[Value], streams: Sequence[Value | None]) -> None:
-        """`streams` is, for each target, when it may bypass the cache."""
+    def store(self, targets: Sequence[Load], values: Sequence[Value], streams: Mapping[Load, Stream]) -> None:
         width, rest = self.lanes.width, dict(enumerate(targets))
         for places, columns in self._squares(targets, is_store=True):
             side = self._side(places[0].buffer)
@@ -232,10 +231,10 @@ class Vectors:
             elif step == 0:
                 self.writer.effect(Write(self.place(buffer, address), sources[0]))
             else:
-                self._interleave(buffer, address, step, sources, streams[last[0]])
+                self._interleave(buffer, address, step, sources, streams.get(targets[last[0]]))
 
     def _interleave(
-        self, buffer: Buffer, address: Index, step: int, sources: Mapping[int, Value], streams: Value | None
+        self, buffer: Buffer, address: Index, step: int, sources: Mapping[int, Value], stream: Stream | None
     ) -> None:
         width = self.lanes.width
         side = self._side(buffer) if 1 < step == len(sources) else width
@@ -250,7 +249,7 @@ class Vectors:
         for start, vector in zip(range(0, len(elements), width), vectors):
             if vector:
                 mask = self.mask([lane for _, lane in elements[start : start + width]])
-                bypass = streams if mask is None and step > 0 else None
+                bypass = stream if mask is None and step > 0 else None
                 self.writer.effect(Write(self.place(buffer, address + low + start, mask), vector, bypass))
 
 

@@ -8,6 +8,7 @@ from functools import cache, cached_property, partial
 from typing import NamedTuple, cast
 
 from fuse.ir.index import Axis, Index, Lookup, atoms, linear_part, substitute, tests
+from fuse.ir.ops import DType
 from fuse.ir.plan import Nest
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Body, Choose, Load, Term, indices, lookups, reindexed, term_costs
@@ -32,6 +33,14 @@ class Statement(NamedTuple):
     values: tuple[int, ...]
     targets: tuple[Element, ...]
     combiner: str | None
+
+    @property
+    def op(self) -> str:
+        return "add" if self.combiner == "dot" else str(self.combiner)
+
+    @property
+    def dtype(self) -> DType:
+        return self.targets[0].dtype
 
 
 class Loop(NamedTuple):

@@ -19,6 +19,8 @@ HALO_RATIO, PARTIALS_RATIO = 8, 32
 
 CACHE_WAYS, STREAMS, PAGE_BYTES = 8, 16, 4096
 
+FEW_PLANES = 4
+
 REUSED_ROWS = 12
 """Rows of a product that share each load of the other operand: a whole number of register tiles."""
 
@@ -98,7 +100,17 @@ def _rows_at_once(stage: Stage, step: int) -> int:
     return STREAMS if stage.combiner == "dot" and step >= PAGE_BYTES // 2 else PARTIALS_RATIO
 
 
+def _stacks_planes(axis: SharedAxis) -> bool:
+    """Whether the axis only chooses among a few results that are made from the same large operand."""
+    return extent(axis) <= FEW_PLANES and all(
+        any(tie.axis not in a.steps and len(a.steps) == len(stage.shape) - 1 > 0 for a in accesses(stage)[:-1])
+        for stage, tie in axis.items()
+    )
+
+
 def least_tile(axis: SharedAxis, target: Target) -> int:
+    if _stacks_planes(axis):
+        return extent(axis)
     sizes = [target.run_bytes // min(steps_along(axis)), REUSED_ROWS * reuses_operand(axis), 1]
     for stage, tie in axis.items():
         sizes.append(HALO_RATIO * (tie.before + tie.after))

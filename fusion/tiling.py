@@ -104,7 +104,7 @@ def _rounded(axis: SharedAxis, size: int, is_known: bool, target: Target) -> int
     elif reuses_operand(axis):
         unit = REUSED_ROWS // 2
     else:
-        unit = 4 if any(stage.kind == "scan" for stage in axis) else 1
+        unit = 8 if any(stage.kind == "scan" for stage in axis) else 1
     if is_known:
         size = math.ceil(extent(axis) / math.ceil(extent(axis) / size))
     return math.ceil(size / unit) * unit

@@ -40,8 +40,7 @@ def interpret(routine: loops.Routine, tiles: int, memory: Mapping[Buffer, Array]
                     values[step][active] = run[offsets]
                 case loops.Write():
                     run, offsets, active = locate(step.place, step.value.lanes)
-                    unit = loops.streaming_alignment(step.value.dtype, step.value.lanes)
-                    if step.streams and get(step.streams) and offsets[0] % unit:
+                    if step.stream and get(step.stream.when) and offsets[0] % min(step.stream.alignment, len(offsets)):
                         raise IndexError(f"a streamed store at {offsets[0]} in {step.place.buffer} is not aligned")
                     run[offsets] = get(step.value)[active]
                 case loops.For():

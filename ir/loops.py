@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from fuse.ir.index import Index, Symbol
 from fuse.ir.ops import Array, DType
 from fuse.ir.program import Buffer
-from fuse.ir.target import Target
 
 
 @dataclass(eq=False)
@@ -59,17 +58,19 @@ class Read(Value):
     place: Place
 
 
+class Stream(NamedTuple):
+    """While the scalar `when` is true, a store may bypass the cache."""
+
+    when: Value
+    alignment: int
+    """Its offset is then a multiple of this, or of its lanes if they are fewer."""
+
+
 @dataclass(eq=False)
 class Write:
     place: Place
     value: Value
-    streams: Value | None = None
-    """If this scalar is true, the place has `streaming_alignment` and the store may bypass the cache."""
-
-
-def streaming_alignment(dtype: DType, lanes: int) -> int:
-    """In elements: the vector's length or a cache line, whichever is less."""
-    return min(lanes, Target.line_bytes // dtype.itemsize)
+    stream: Stream | None = None
 
 
 @dataclass(eq=False)
@@ -123,5 +124,5 @@ def operands(instruction: Instruction) -> tuple[Value, ...]:
             return instruction.args
         case For():
             return (instruction.start, instruction.stop, *instruction.initial)
-    stored = (instruction.value, instruction.streams) if isinstance(instruction, Write) else ()
+    stored = (instruction.value, instruction.stream and instruction.stream.when) if isinstance(instruction, Write) else ()
     return tuple(value for value in (instruction.place.offset, instruction.place.mask, *stored) if value)

@@ -125,7 +125,7 @@ def format_routine(routine: loops.Routine) -> str:
                 case loops.Read():
                     yield f"{defines(step)} {place(step.place)}"
                 case loops.Write():
-                    streams = f", streamed if {name(step.streams)}" if step.streams else ""
+                    streams = f", streamed if {name(step.stream.when)}" if step.stream else ""
                     yield f"{place(step.place)} = {name(step.value)}{streams}"
                 case loops.Prefetch():
                     yield f"prefetch {place(step.place)}"

@@ -180,7 +180,7 @@ def lowered(f, *shapes):
 @pytest.mark.parametrize(("width", "streams"), [(70, False), (101, False), (1001, True)])
 def test_only_long_unaligned_rows_are_streamed(width, streams):
     code = lowered(lambda x: x - x.sum(1, keepdims=True), (width,))
-    assert any(isinstance(step, loops.Write) and step.streams is not None for step in code) == streams
+    assert any(isinstance(step, loops.Write) and step.stream is not None for step in code) == streams
 
 
 def test_short_rows_of_a_large_array_are_prefetched():

@@ -1,6 +1,9 @@
 """Bounds the size of floats that are made of integers and constants, so that a division can be done by multiplying."""
 
+import itertools
 import math
+from collections.abc import Callable, Iterator
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +11,7 @@ import numpy as np
 from fuse.codegen.builder import Value
 from fuse.codegen.scalar.floats import fma
 from fuse.ir import loops
+from fuse.ir.ops import DType
 
 _MODERATE = 2.0**60
 """Within this factor of 1, not even the rounding error of a float32 product is subnormal."""
@@ -55,8 +59,41 @@ class Magnitudes:
 
 
 def divide_by_constant(a: Value, divisor: float) -> Value:
-    """One correction of the product with the reciprocal gives the rounded quotient."""
+    """A reciprocal in two parts gives the rounded quotient for most divisors, and one correction does for all."""
+    if parts := _exact_reciprocal(divisor, a.dtype):
+        return fma(a, parts[0], a * parts[1])
     reciprocal = float(1 / a.dtype.type(divisor))
     quotient = a * reciprocal
     # With the remainder negated, a zero keeps its sign.
     return fma(-fma(quotient, divisor, -a), reciprocal, quotient)
+
+
+def _exact_reciprocal(divisor: float, dtype: DType) -> tuple[float, float] | None:
+    """The two parts, unless some dividend would round the wrong way. Both are positive, so a zero keeps its sign."""
+    digits, reciprocal = np.finfo(dtype).nmant + 1, 1 / Fraction(divisor)
+    high = _rounded(reciprocal, digits, math.floor)
+    low = _rounded(reciprocal - high, digits)
+    for x in _near_ties(divisor, digits):
+        if _rounded(x * high + _rounded(x * low, digits), digits) != _rounded(x * reciprocal, digits):
+            return None
+    return float(high), float(low)
+
+
+def _near_ties(divisor: float, digits: int) -> Iterator[int]:
+    """The mantissas whose quotient is within the two parts' error, `4 * 4**-digits` of it, of a tie.
+
+    With mantissas x and y, the distance is `k / (y * 2**shift)` for a whole k that is `x * 2**shift` modulo y.
+    """
+    mantissa = int(math.ldexp(math.frexp(divisor)[0], digits))
+    twos, least = mantissa & -mantissa, 1 << digits - 1
+    odd, most = mantissa // twos, 8 // twos
+    for shift, k in itertools.product((digits, digits + 1), range(-most, most + 1)):
+        if k:
+            x = k * pow(2**shift // twos, -1, odd)
+            yield from range(least + (x - least) % odd, 2 * least, odd)
+
+
+def _rounded(x: Fraction, digits: int, to_whole: Callable[[Fraction], int] = round) -> Fraction:
+    exponent = x.numerator.bit_length() - x.denominator.bit_length()
+    unit = Fraction(2) ** (exponent + (x >= Fraction(2) ** exponent) - digits)
+    return to_whole(x / unit) * unit

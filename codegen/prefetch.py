@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from fuse.codegen.work import Element
-from fuse.ir.index import atoms, estimate, piecewise, stride
+from fuse.ir.index import atoms, estimate, piecewise, product, stride
 from fuse.ir.plan import Nest, TileLoop
 from fuse.ir.target import Target
 
@@ -16,7 +16,7 @@ def prefetches(loop: TileLoop, target: Target) -> dict[Nest, list[Element]]:
     ahead: dict[Nest, list[Element]] = defaultdict(list)
     if not loop.axes or (len(loop.nests) == 1 and _keeps_memory_busy(loop.nests[0], target)):
         return ahead
-    near_bytes = target.l3_bytes // 8 if len(loop.nests) == 1 else target.l2_bytes
+    tiles = estimate(product(axis.tiles for axis in loop.axes))
     tile, seen = loop.axes[-1], {*loop.scratch, *loop.writes}
     for number, nest in enumerate(loop.nests):
         axes = nest.stages[0].axes
@@ -26,6 +26,9 @@ def prefetches(loop: TileLoop, target: Target) -> dict[Nest, list[Element]]:
             step = stride(load.address, tiled) if tiled else None
             if step and load.buffer not in seen and all(stride(load.address, axis) for axis in axes):
                 seen.add(load.buffer)
+                # Several passes over a small tile wait even for the last-level cache; a large one would be evicted.
+                is_small = len(loop.nests) > 1 and estimate(load.buffer.bytes) <= tiles * target.l1_bytes
+                near_bytes = target.l2_bytes if is_small else target.l3_bytes // 8
                 # If a symbolic array turns out to fit in cache, each line is asked for as it is read anyway.
                 distance = piecewise(load.buffer.bytes - near_bytes, step * tile.size, 0)
                 if distance != 0 and host.stages[0].shape == nest.stages[0].shape:

@@ -118,8 +118,8 @@ def _dependences(work: Work) -> list[set[Atom]]:
     return found
 
 
-def access_cost(load: Load, schedule: Schedule, is_store: bool = False) -> float:
-    """Per vector."""
+def access_cost(load: Load, schedule: Schedule, is_store: bool = False, has_neighbour: bool = False) -> float:
+    """Per vector. An access shares its shuffles with those of the elements beside it."""
     if schedule.vector is None:
         return 1
     step = stride(load.address, schedule.vector)
@@ -131,7 +131,7 @@ def access_cost(load: Load, schedule: Schedule, is_store: bool = False) -> float
         cost: float = 1 if step in (0, 1) else 1 + abs(step)
     else:
         cost = schedule.lanes * (SCATTER_COST if is_store else GATHER_COST)
-    return min(cost, TURNED_COST) if step is not None and crossing(load, schedule) else cost
+    return min(cost, TURNED_COST) if step is not None and (has_neighbour or crossing(load, schedule)) else cost
 
 
 def crossing(access: Load, schedule: Schedule) -> Loop | None:
@@ -153,6 +153,13 @@ def _cost(
     rows = [loop.axis for loop in schedule.loops if not loop.is_inner and loop.axis != schedule.vector]
     is_folded = any(loop.is_inner and loop.axis == schedule.vector for loop in schedule.loops)
     items: list[Term] = [*work.terms, *work.targets]
+    spots = {(item.buffer, item.address) for item in items if isinstance(item, Load)}
+
+    def moving(access: Load, is_store: bool) -> float:
+        is_unrolled = any(stride(access.address, loop.axis) == 1 for loop in schedule.unrolled)
+        has_neighbour = is_unrolled or any((access.buffer, access.address + k) in spots for k in (-1, 1))
+        return access_cost(access, schedule, is_store, has_neighbour)
+
     for place, (term, axes) in enumerate(zip(items, depends)):
         depth = max((k + 1 for k, loop in enumerate(schedule.loops) if loop.axis in axes), default=0)
         count = trips[depth] * math.prod(length(loop) for loop in schedule.unrolled if loop.axis in axes)
@@ -160,12 +167,12 @@ def _cost(
             total += count * work.costs[place]
         elif place < len(work.terms):
             # A register tile shares a load among the rows that it does not depend on.
-            if depth > len(rows) + 1 - is_folded:
+            if rows and depth > len(rows) + 1 - is_folded:
                 count /= 4 if not axes.issuperset(rows) else 1 if schedule.vector in axes else 2
-            total += min(count * access_cost(term, schedule), count + packing_cost(term))
+            total += min(count * moving(term, is_store=False), count + packing_cost(term))
         elif is_folded and schedule.vector not in axes:
             total += count * (2 + 3 * math.log2(schedule.lanes))
         else:
-            total += count * access_cost(term, schedule, is_store=True)
+            total += count * moving(term, is_store=True)
     is_matrix = sum(length(loop) >= 4 for loop in schedule.loops if not loop.is_inner) > 1
     return total * (FOLDED_PRODUCT if is_folded and is_matrix and work.statements[0].combiner == "dot" else 1)

@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from fuse.codegen.builder import I32, U8
 from fuse.codegen.schedule import MAX_INTERLEAVE
 from fuse.codegen.shuffles import blocks_of, joined, picked, transposed
 from fuse.codegen.writer import Writer
@@ -186,24 +187,34 @@ class Vectors:
         return self.writer.read(place, lanes, place.buffer in self.changing)
 
     def _deinterleaved(self, buffer: Buffer, address: Index, step: int, distances: Collection[int]) -> dict[int, Value]:
-        width = self.lanes.width
-        side = width if self.lanes.active else self._side(buffer)
+        """Gaps between lanes are inside the array, so they may be read; what follows the last may not."""
+        width, active = self.lanes.width, self.lanes.active
+        if buffer.dtype == U8 and 1 < step <= 4 and 8 <= width <= 16 < step * width and not active:
+            return self._bytes_in_words(buffer, address, step, distances)
+        side = width if active else self._side(buffer)
         low, elements = _layout(step, distances, side)
         last = max(k for k, (_, lane) in enumerate(elements) if lane >= 0)
-        # Gaps between lanes are inside the array, so they may be read; what follows the last may not.
-        size = 16 // buffer.dtype.itemsize
-        size = size if not self.lanes.active and width < size <= last + 1 <= 2 * size else side
-        starts = [k if self.lanes.active else min(k, last + 1 - size) for k in range(0, last + 1, size)]
+        starts = [k if active else min(k, last + 1 - side) for k in range(0, last + 1, side)]
         vectors = []
         for start in starts:
-            mask = self.mask([lane for _, lane in elements[start : start + size]]) if self.lanes.active else None
+            mask = self.mask([lane for _, lane in elements[start : start + side]]) if active else None
             places = (self.place(buffer, address + low + start + step * k, mask) for k in range(0, width, side))
-            vectors.append(joined(self.writer, [self._read(place, size) for place in places]))
-        spots = {element: (k // size, k - starts[k // size]) for k, element in enumerate(elements) if element[1] >= 0}
-        picks = {d: [spots[d, lane] for lane in range(side)] for d in distances}
-        if size > width:
-            return {d: self.writer.shuffle(vectors, [k * size + at for k, at in picks[d]]) for d in distances}
-        return {d: picked(self.writer, vectors, picks[d]) for d in distances}
+            vectors.append(joined(self.writer, [self._read(place, side) for place in places]))
+        spots = {element: (k // side, k - starts[k // side]) for k, element in enumerate(elements) if element[1] >= 0}
+        return {d: picked(self.writer, vectors, [spots[d, lane] for lane in range(side)]) for d in distances}
+
+    def _bytes_in_words(
+        self, buffer: Buffer, address: Index, step: int, distances: Collection[int]
+    ) -> dict[int, Value]:
+        """Such as the channels of pixels. With so few lanes they will be widened, and one shuffle can do that too."""
+        writer, width = self.writer, self.lanes.width
+        end = step * (width - 1) + max(distances) + 1
+        starts = [min(step * lane, end - 16) for lane in range(0, width, 4)]
+        source = joined(writer, [self._read(self.place(buffer, address + start), 16) for start in starts])
+        firsts = [step * lane - starts[lane // 4] + lane // 4 * 16 for lane in range(width)]
+        padded, zeros = [source, writer.literal(0, buffer.dtype, source.lanes)], [source.lanes] * 3
+        spread = {d: writer.shuffle(padded, [k for first in firsts for k in (first + d, *zeros)]) for d in distances}
+        return {d: writer.op("cast", writer.reinterpreted(v, I32), dtype=buffer.dtype) for d, v in spread.items()}
 
     def prefetch(self, accesses: Sequence[Load]) -> None:
         """Ask for the cache lines that vectors of the accesses cover."""

@@ -63,6 +63,11 @@ class Writer:
         floor = 0 if lanes == 1 and dtype.kind in "ib" else self._blocks[-1].floor
         return self._once(Operation(dtype, lanes, op, args), (op, dtype, args), floor)
 
+    def reinterpreted(self, value: Value, dtype: DType) -> Value:
+        """The same bytes as lanes of another size."""
+        lanes = value.lanes * value.dtype.itemsize // dtype.itemsize
+        return self._once(Operation(dtype, lanes, "bitcast", (value,)), (dtype, value), self._blocks[-1].floor)
+
     def integer(self, op: str, first: Value | int, second: Value | int) -> Value:
         """An operation on int64, done now if it can be."""
         a, b = (self.literal(x) if isinstance(x, int) else x for x in (first, second))

@@ -105,4 +105,4 @@ def _apply_real(op: str, args: Sequence[Value], dtype: DType) -> Number:
 
 def _bitcast(x: Value, dtype: DType) -> Value:
     """A boolean is one bit here and a byte in NumPy."""
-    return x.to(dtype) if BOOL in (x.dtype, dtype) else x.bitcast(dtype)
+    return x.to(dtype) if BOOL in (x.dtype, dtype) else x.bitcast(dtype, x.lanes * x.dtype.itemsize // dtype.itemsize)

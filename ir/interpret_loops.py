@@ -15,12 +15,14 @@ def interpret(routine: loops.Routine, tiles: int, memory: Mapping[Buffer, Array]
     values: dict[loops.Value, Array] = {routine.first: np.array([0]), routine.stop: np.array([tiles])}
     values.update({value: np.array([symbols[symbol.name]]) for symbol, value in routine.symbols.items()})
 
+    kept = np.zeros(1, np.int64)
+
     def get(value: loops.Value) -> Array:
         return np.broadcast_to(value.value, value.lanes) if isinstance(value, loops.Literal) else values[value]
 
     def locate(place: loops.Place, lanes: int) -> tuple[Array, Array, Array]:
         """The buffer as one run of memory, the positions in it that the place touches, and their lanes."""
-        run, origin = _as_run(memory[place.buffer])
+        run, origin = _as_run(kept if place.buffer is loops.KEPT else memory[place.buffer])
         offsets = get(place.offset) + (np.arange(lanes) if place.offset.lanes == 1 else 0) + place.shift + origin
         active = get(place.mask) if place.mask else np.ones(lanes, bool)
         if ((offsets < 0) | (offsets >= len(run)))[active].any():

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from fuse.ir.index import Index, Symbol
-from fuse.ir.ops import Array, DType
+from fuse.ir.ops import INT64, Array, DType
 from fuse.ir.program import Buffer
+
+KEPT = Buffer("kept", INT64, (1,), (1,))
+"""The first word of scratch, if a routine has it: one more than the first tile that the rest was filled for."""
 
 
 @dataclass(eq=False)
@@ -124,5 +127,7 @@ def operands(instruction: Instruction) -> tuple[Value, ...]:
             return instruction.args
         case For():
             return (instruction.start, instruction.stop, *instruction.initial)
-    stored = (instruction.value, instruction.stream and instruction.stream.when) if isinstance(instruction, Write) else ()
+    stored = (
+        (instruction.value, instruction.stream and instruction.stream.when) if isinstance(instruction, Write) else ()
+    )
     return tuple(value for value in (instruction.place.offset, instruction.place.mask, *stored) if value)

@@ -49,6 +49,7 @@ class Launch:
     """Runs `void function(ptr params, i64 first, i64 stop, ptr scratch)` over all of `range(tiles)`.
 
     Disjoint ranges of tiles may run at once, each with scratch memory of its own, aligned to 64 bytes.
+    The scratch's first word is zero, or else all of it is as an earlier range of the same launch left it.
     `params` points to a 64-bit word for each entry: a buffer's address or a size's value.
     """
 

@@ -120,7 +120,8 @@ def verify_routine(routine: loops.Routine) -> None:
             _require(are_defined(loops.operands(step)), what, "uses a value out of scope")
             match step:
                 case loops.Operation():
-                    _require(all(arg.lanes == step.lanes for arg in step.args), step.op, "mixes widths")
+                    is_even = step.op == "bitcast" or all(arg.lanes == step.lanes for arg in step.args)
+                    _require(is_even, step.op, "mixes widths")
                 case loops.Shuffle():
                     _require(max(step.picks) < sum(arg.lanes for arg in step.args), what, "picks a missing lane")
                 case loops.Read() | loops.Write():

@@ -127,6 +127,8 @@ def run_units(code: Code, thread: Value) -> Value:
         with code.when(code.exchanged(seat, share, own.select(share + count, share - (count << 32)))):
             kernel, params, tiles, units, scratch, spacing, mode = code.fields(POOL, 7)
             _set_float_mode(code, mode)
+            with code.when(total.get().eq(0) & scratch.ne(0)):
+                code.put(scratch + thread * spacing, 0, 0)
             start = own.select(first, stop - count)
             span = [(unit * tiles).quotient(units) for unit in (start, start + count)]
             code.c(kernel, params, *span, scratch + thread * spacing)
@@ -254,6 +256,7 @@ def launch(code: Code, task: Value, params: Value) -> int:
         scratch.set(take_block(code, spacing * code.choose(parallel, code.get(POOL, _STARTED) + 1, 1)))
         with code.when(scratch.get().eq(0), rare=True):
             code.ret(code.c("PyErr_NoMemory"))
+        code.put(scratch.get(), 0, 0)
 
     with code.when(parallel):
         code.release(POOL, _BUSY, 1)

@@ -3,9 +3,12 @@
 from collections import defaultdict
 
 from fuse.codegen.work import Element
-from fuse.ir.index import atoms, estimate, piecewise, product, stride
+from fuse.ir.index import atoms, estimate, hint, minimum, piecewise, product, stride, substitute
 from fuse.ir.plan import Nest, TileLoop
+from fuse.ir.stage import lookups
 from fuse.ir.target import Target
+
+POINTS_AHEAD = 32
 
 LEAST_COST = 20
 """A lone nest that is cheaper than this keeps memory busy by itself."""
@@ -14,6 +17,7 @@ LEAST_COST = 20
 def prefetches(loop: TileLoop, target: Target) -> dict[Nest, list[Element]]:
     """Each large operand is fetched by the nest of its shape that has the most arithmetic to hide that behind."""
     ahead: dict[Nest, list[Element]] = defaultdict(list)
+    ahead.update((nest, _scattered(nest, target)) for nest in loop.nests if nest.kind == "update")
     if not loop.axes or (len(loop.nests) == 1 and _keeps_memory_busy(loop.nests[0], target)):
         return ahead
     tiles = estimate(product(axis.tiles for axis in loop.axes))
@@ -34,6 +38,16 @@ def prefetches(loop: TileLoop, target: Target) -> dict[Nest, list[Element]]:
                 if distance != 0 and host.stages[0].shape == nest.stages[0].shape:
                     ahead[host].append(Element(load.buffer, (load.address + distance,)))
     return ahead
+
+
+def _scattered(nest: Nest, target: Target) -> list[Element]:
+    """Where an update will store some points later, since a core waits for few such stores at once."""
+    (stage,) = nest.stages
+    store, axis = stage.store, stage.axes[stage.inner[-1]]
+    if hint(store.buffer.bytes) <= 2 * target.l2_bytes or not lookups(store.index) or len(stage.axes) > 1:
+        return []
+    later = minimum(axis.expr + POINTS_AHEAD, axis.stop - 1)
+    return [Element(store.buffer, (substitute(store.address, {axis: later}),))]
 
 
 def _keeps_memory_busy(nest: Nest, target: Target) -> bool:

@@ -219,7 +219,11 @@ class Vectors:
     def prefetch(self, accesses: Sequence[Load]) -> None:
         """Ask for the cache lines that vectors of the accesses cover."""
         for buffer, address, step in self._runs(accesses):
-            for shift in range(0, (step or 0) * self.lanes.width, Target.line_bytes // buffer.dtype.itemsize):
+            for shift in range(
+                0,
+                1 if self.lanes.width == 1 else (step or 0) * self.lanes.width,
+                Target.line_bytes // buffer.dtype.itemsize,
+            ):
                 self.writer.effect(Prefetch(self.place(buffer, address + shift)))
 
     def store(self, targets: Sequence[Load], values: Sequence[Value], streams: Mapping[Load, Stream]) -> None:

@@ -92,20 +92,37 @@ class _Slot(int):
     convert: Callable[[Any], Any]
 
 
+def _has_slot(template: Any) -> bool:
+    if type(template) is slice:
+        return _has_slot((template.start, template.stop, template.step))
+    items = template.values() if type(template) is dict else template if type(template) in (list, tuple) else ()
+    return type(template) is _Slot or any(map(_has_slot, items))
+
+
 def _filler(template: Any) -> Callable[[Sequence[Any]], Any]:
     """The function that puts operands in the template's slots. It runs in every call, so it skips what has none."""
     kind = type(template)
+    if not _has_slot(template):
+        return lambda _: template
     if kind is _Slot:
         convert = template.convert
         return operator.itemgetter(template) if convert is np.asarray else lambda values: convert(values[template])
     if kind is slice:
         ends = _filler((template.start, template.stop, template.step))
         return lambda values: slice(*ends(values))
-    if kind is dict and template:
+    if kind is dict:
         items = _filler(list(template.values()))
         return lambda values: dict(zip(template, items(values)))
-    fillers = list(map(_filler, template)) if kind in (list, tuple) else []
-    return (lambda values: kind([fill(values) for fill in fillers])) if fillers else lambda _: template
+    count = next((k for k, item in enumerate(template) if not _is_plain(item, k)), len(template))
+    if kind is tuple and not _has_slot(rest := template[count:]):
+        return lambda values: (*values[:count], *rest)
+    fillers = list(map(_filler, template))
+    return lambda values: kind([fill(values) for fill in fillers])
+
+
+def _is_plain(item: Any, place: int) -> bool:
+    """Whether the item is the operand in this place, as it is."""
+    return type(item) is _Slot and item == place and item.convert is np.asarray
 
 
 def _template(value: Any, operands: list[Array]) -> Any:

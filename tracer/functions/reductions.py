@@ -1,7 +1,8 @@
 """Folds and scans. NumPy, asked about a miniature of the operand, gives each result's dtype and order."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -153,13 +154,25 @@ def _is_long_mask(a: Array, axes: Sequence[int]) -> bool:
     return is_given and is_long and a.ndim - 1 in axes
 
 
+def _without_copy(search: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy's argmax and argmin first copy an array that is read-only, as an extern's own view of its operand is."""
+
+    @functools.wraps(search)
+    def run(view: Any, axis: Any, keepdims: Any) -> Any:
+        with suppress(ValueError):
+            view.flags.writeable = True
+        return getattr(view, search.__name__)(axis, keepdims=keepdims)
+
+    return run
+
+
 def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     a = as_array(a)
     axes = as_axes(None if _lenient(axis, a) is None else as_axis(axis, a.ndim), a.ndim)
     if any(a.shape[k] == 0 for k in axes):
         reject(f"takes the {name} of nothing")
     if _is_long_mask(a, axes):
-        return externs.call(getattr(np, name), a, axis, keepdims=keepdims)
+        return externs.call(_without_copy(getattr(np, name)), a, axis, keepdims=keepdims)
     if a.dtype.kind == "c":
         best = call(np.max if name == "argmax" else np.min, a, axes, keepdims=True)
         a, name = call(np.equal, a, best) | call(np.isnan, a), "argmax"

@@ -26,6 +26,7 @@ from fuse.ir.program import Buffer
 from fuse.ir.stage import Choose, Compute, Load, Number, Position
 
 State = list[Value]
+Trip = Callable[[Value, State], State]
 
 MAX_CUT_DEPTH = 5
 """An axis is split into at most 2**this pieces; what is left is decided lane by lane."""
@@ -76,7 +77,7 @@ class NestWriter:
             accumulators.append(Accumulator(self.writer, statement.op, statement.dtype, width, compensates))
         final = iter(self._axis(level, work, [value for one in accumulators for value in one.start()]))
         results = [one.finish(list(islice(final, one.size)), self.folds_lanes) for one in accumulators]
-        self._store([(target, result) for fold, result in zip(folds, results) for target in fold.targets])
+        self.vectors.store({t: result for fold, result in zip(folds, results) for t in fold.targets}, self.streams)
         return state
 
     def _axis(self, level: int, work: Work, state: State) -> State:
@@ -128,33 +129,27 @@ class NestWriter:
         overlaps: bool = False,
     ) -> State:
         def trip(counter: Value, carried: State) -> State:
-            if overlaps:
-                wanted = counter
-                counter = self.writer.integer("minimum", counter, self.writer.integer("subtract", stop, step))
-                if axis.number == self.vectors.lanes.axis:
-                    self.vectors.lanes = Lanes(
-                        axis.number, step, None, self.writer.integer("subtract", wanted, counter)
-                    )
-            self.vectors.counters[axis.number] = counter
+            integer = self.writer.integer
+            first = integer("minimum", counter, integer("subtract", stop, step)) if overlaps else counter
+            if overlaps and axis.number == self.vectors.lanes.axis:
+                self.vectors.lanes = Lanes(axis.number, step, repeated=integer("subtract", counter, first))
+            self.vectors.counters[axis.number] = first
             return self._level(level + 1, work, carried)
 
-        def block(first: Value, carried: State) -> State:
-            """A short plain sum, which is then added with its rounding error kept."""
-            exact, previous = self.accumulators, iter(carried)
-            self.accumulators = [replace(one, compensates=False) for one in exact]
-            end = self.writer.integer("minimum", self.writer.integer("add", first, PLAIN_SUM_STEPS * step), stop)
-            sums = self.writer.loop(first, end, step, [one.start()[0] for one in exact], trip)
-            self.accumulators = exact
-            return [v for one, part in zip(exact, sums) for v in one.take([*islice(previous, one.size)], [part], None)]
+        loop = self.schedule.loops[level]
+        is_last = loop is self.schedule.loops[-1] and loop.is_inner
+        if is_last and any(one.compensates for one in self.accumulators) and _longest(loop) > 4 * step:
+            return self.writer.loop(start, stop, PLAIN_SUM_STEPS * step, state, partial(self._block, trip, stop, step))
+        return self.writer.loop(start, stop, step if _longest(loop) > step else None, state, trip)
 
-        is_last = level == len(self.schedule.loops) - 1 and self.schedule.loops[level].is_inner
-        if (
-            is_last
-            and any(one.compensates for one in self.accumulators)
-            and _longest(self.schedule.loops[level]) > 4 * step
-        ):
-            return self.writer.loop(start, stop, PLAIN_SUM_STEPS * step, state, block)
-        return self.writer.loop(start, stop, step if _longest(self.schedule.loops[level]) > step else None, state, trip)
+    def _block(self, trip: Trip, stop: Value, step: int, first: Value, state: State) -> State:
+        """A short plain sum, which is then added with its rounding error kept."""
+        exact, previous = self.accumulators, iter(state)
+        self.accumulators = [replace(one, compensates=False) for one in exact]
+        end = self.writer.integer("minimum", self.writer.integer("add", first, PLAIN_SUM_STEPS * step), stop)
+        sums = self.writer.loop(first, end, step, [one.start()[0] for one in exact], trip)
+        self.accumulators = exact
+        return [v for one, part in zip(exact, sums) for v in one.take([*islice(previous, one.size)], [part], None)]
 
     def _whole_steps(self, loop: Loop, start: Value, stop: Value, step: int) -> Value:
         """Where the last whole step from `start` ends."""
@@ -196,10 +191,8 @@ class NestWriter:
         for width in widths:
             end = stop if width == plan.narrowest else self._whole_steps(loop, start, stop, width)
             self.vectors.lanes, self.streams = Lanes(loop.axis.number, width), plan.streams
-            state, start = (
-                self._run(level, loop.axis, work, start, end, width, state) if start is not end else state,
-                end,
-            )
+            if start is not end:
+                state, start = self._run(level, loop.axis, work, start, end, width, state), end
         self.vectors.lanes, self.streams = Lanes(loop.axis.number, lanes), {}
         if start is not stop and not plan.head and is_multiple(loop.stop - loop.start, lanes):
             state = self._run(level, loop.axis, work, start, stop, lanes, state)
@@ -223,7 +216,7 @@ class NestWriter:
     def _point(self, work: Work, state: State) -> State:
         self.vectors.prefetch(work.ahead)
         values = self._values(work)
-        stored: list[tuple[Load, Value]] = []
+        stored: dict[Load, Value] = {}
         following: State = []
         previous, accumulators = iter(state), iter(self.accumulators)
         for statement in work.statements:
@@ -239,8 +232,8 @@ class NestWriter:
                 last, combined = next(previous), partial(self.writer.op, statement.combiner)
                 inputs = inputs if self.starts_scan else list(accumulate(inputs, combined, initial=last))[1:]
                 following.append(self.writer.splat(inputs[-1], last.lanes))
-            stored += zip(statement.targets, cycle(inputs))
-        self._store(stored)
+            stored.update(zip(statement.targets, cycle(inputs)))
+        self.vectors.store(stored, self.streams)
         return following
 
     def _values(self, work: Work) -> list[Value]:
@@ -263,9 +256,6 @@ class NestWriter:
                 case Choose():
                     values.append(self.vectors.choose(self.vectors.index(term.test), *args))
         return values
-
-    def _store(self, stored: Sequence[tuple[Load, Value]]) -> None:
-        self.vectors.store([target for target, _ in stored], [value for _, value in stored], self.streams)
 
 
 def _is_border(choice: Choose, work: Work, axis: Axis) -> bool:

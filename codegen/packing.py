@@ -86,7 +86,9 @@ def _worth_packing(nest: Nest, loop: TileLoop, target: Target) -> Iterator[tuple
     schedule = choose_schedule(work, loops, nest.kind, target, lambda load: costs.get(load, math.inf))
     vector = next((one for one in loops if one.axis == schedule.vector), None)
     for load, times in reuse.items():
-        if vector and vector.axis in _axes(load):
+        # What unrolled positions share, they share in registers.
+        times /= math.prod(length(one) for one in schedule.unrolled if one.axis not in _axes(load))
+        if vector and vector.axis in _axes(load) and times >= MIN_REUSE:
             is_panel = (
                 nest.kind == "fold" and not vector.is_inner and any(loops[a.number].is_inner for a in _axes(load))
             )
@@ -99,7 +101,8 @@ def _worth_packing(nest: Nest, loop: TileLoop, target: Target) -> Iterator[tuple
 def _copy(load: Load, axes: list[Axis], reader: Nest, number: int, target: Target) -> Nest:
     """The nest that copies what a tile's `reader` loads."""
     shape = tuple(axis.stop for axis in axes)
-    ranges, spans, least = (tuple(of[a.number] for a in axes) for of in (reader.ranges, reader.spans, reader.least))
+    ranges = tuple(reader.ranges[axis.number] for axis in axes)
+    spans, least = (tuple(sizes[axis.number] for axis in axes) for sizes in (reader.spans, reader.least))
     padded = aligned_rows(spans, range(len(spans)), load.dtype.itemsize, target)
     buffer = Buffer(f"{load.buffer.name}_packed{number}", load.dtype, padded, dense_strides(padded))
     moved = dict(zip(axes, positions(shape)))

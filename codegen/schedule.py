@@ -17,7 +17,10 @@ SHORT_AXIS, MAX_UNROLLED_COST = 8, 500
 FOLDED_PRODUCT = 1.3
 """A matrix product with its lanes along the sum loads more for each multiply than one that broadcasts."""
 
-LOOP_COST, GATHER_COST, SCATTER_COST, TURNED_COST = 4, 2, 2.5, 3.5
+LOOP_COST, SCAN_STEP_COST, GATHER_COST, SCATTER_COST = 4, 2, 2, 2.5
+
+TURNED_COST = 3.5
+"""Of each vector in a square that is moved by rows and turned in registers."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,9 @@ def length(loop: Loop) -> int:
     return max(1, min(estimate(loop.span), estimate(loop.axis.stop)))
 
 
-def is_whole(loop: Loop) -> bool:
-    """Whether every tile runs through all of the axis, and its length is known."""
-    return isinstance(loop.stop, int) and (loop.start, loop.stop) == (0, loop.axis.stop)
+def known_length(loop: Loop) -> float:
+    """That of an axis which every tile runs all through; infinite if it is cut or symbolic."""
+    return loop.stop if isinstance(loop.stop, int) and (loop.start, loop.stop) == (0, loop.axis.stop) else math.inf
 
 
 def choose_schedule(
@@ -95,14 +98,14 @@ def _unrolled(work: Work, loops: Sequence[Loop], vector: Loop | None, kind: str)
     cost = work.cost
     conditions = work.conditions()
     for loop in reversed(loops):
-        if loop is vector or not is_whole(loop) or (loop.is_inner and kind != "fold"):
+        count = known_length(loop)
+        if loop is vector or cost * count > MAX_UNROLLED_COST or kind == "update" or (loop.is_inner and kind != "fold"):
             continue
         is_between = vector and any(_lies_between(a, loop.axis, vector.axis) for a in (*work.loads, *work.targets))
-        is_useful = (loop.is_inner and loop.stop <= 4) or any(loop.axis in atoms(test) for test in conditions)
-        is_wanted = is_between or (is_useful and loop.stop <= SHORT_AXIS)
-        if is_wanted and cost * loop.stop <= MAX_UNROLLED_COST and kind != "update":
+        is_useful = (loop.is_inner and count <= 4) or any(loop.axis in atoms(test) for test in conditions)
+        if is_between or (is_useful and count <= SHORT_AXIS):
             chosen.append(loop)
-            cost *= loop.stop
+            cost *= count
     return chosen
 
 
@@ -147,9 +150,7 @@ def _cost(
     trips = [1.0]
     for loop in schedule.loops:
         trips.append(trips[-1] * math.ceil(length(loop) / (schedule.lanes if loop.axis == schedule.vector else 1)))
-    total = (
-        LOOP_COST * sum(trips[:-1]) + trips[-1] * sum(bool(s.combiner) for s in work.statements) * (kind == "scan") * 2
-    )
+    total = LOOP_COST * sum(trips[:-1]) + (SCAN_STEP_COST * trips[-1] if kind == "scan" else 0)
     rows = [loop.axis for loop in schedule.loops if not loop.is_inner and loop.axis != schedule.vector]
     is_folded = any(loop.is_inner and loop.axis == schedule.vector for loop in schedule.loops)
     items: list[Term] = [*work.terms, *work.targets]
@@ -166,7 +167,7 @@ def _cost(
         if not isinstance(term, Load):
             total += count * work.costs[place]
         elif place < len(work.terms):
-            # A register tile shares a load among the rows that it does not depend on.
+            # A register tile shares a load among the rows, or the vectors, that it does not depend on.
             if rows and depth > len(rows) + 1 - is_folded:
                 count /= 4 if not axes.issuperset(rows) else 1 if schedule.vector in axes else 2
             total += min(count * moving(term, is_store=False), count + packing_cost(term))

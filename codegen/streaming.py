@@ -50,7 +50,9 @@ def large_results(loop: TileLoop, vectors: Vectors) -> dict[Buffer, Value]:
 def streaming(
     loop: Loop, work: Work, schedule: Schedule, wide: int, large: Mapping[Buffer, Value], vectors: Vectors
 ) -> Streaming:
-    starts = {t: substitute(t.address, {loop.axis: loop.start}) for t in work.targets if t.buffer in large}
+    starts: dict[Load, Index] = {
+        t: substitute(t.address, {loop.axis: loop.start}) for t in work.targets if t.buffer in large
+    }
     aligned = {t: Stream(large[t.buffer], _alignment(t, start)) for t, start in starts.items()}
     in_lines = {t: stream for t, stream in aligned.items() if stream.alignment >= min(wide, _line(t))}
     dense = [t for t in starts if stride(t.address, loop.axis) == 1]

@@ -1,13 +1,14 @@
-"""Joins neighbouring nests that differ only in short axes, so that small vectors such as (x, y, z) stay in registers."""
+"""Joins neighbouring nests that differ only in short axes, so that a point such as (x, y, z) stays in registers."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 from fuse.codegen.prefetch import prefetches
-from fuse.codegen.schedule import MAX_INTERLEAVE, MAX_UNROLLED_COST, Schedule, choose_schedule, is_whole
+from fuse.codegen.schedule import MAX_INTERLEAVE, MAX_UNROLLED_COST, Schedule, choose_schedule, known_length, length
 from fuse.codegen.work import Loop, Statement, Work, collapsed, work_of
 from fuse.ir import ops
 from fuse.ir.index import Axis
@@ -69,17 +70,17 @@ def _runs(sweeps: Sequence[Sweep]) -> Iterator[tuple[list[Sweep], Sweep | None]]
 
 
 def _is_short(loop: Loop) -> bool:
-    return is_whole(loop) and loop.stop <= MAX_INTERLEAVE
+    return known_length(loop) <= MAX_INTERLEAVE
 
 
 def _unrolled(sweep: Sweep) -> Sweep | None:
     """The sweep without its short loops, and with the others numbered from zero."""
     work, short = sweep.work, [loop for loop in sweep.loops if _is_short(loop)]
-    if sweep.kind not in ("map", "fold") or work.cost * math.prod(loop.stop for loop in short) > MAX_UNROLLED_COST:
+    if sweep.kind not in ("map", "fold") or work.cost * math.prod(map(length, short)) > MAX_UNROLLED_COST:
         return None
     long = [loop for loop in sweep.loops if not _is_short(loop)]
     for loop in short:
-        work = work.repeated([{loop.axis: position} for position in range(loop.stop)], loop.is_inner)
+        work = work.repeated([{loop.axis: position} for position in range(length(loop))], loop.is_inner)
     loops = [loop._replace(axis=Axis(number, loop.axis.stop)) for number, loop in enumerate(long)]
     work = work.at({old.axis: new.axis.expr for old, new in zip(long, loops)})
     return Sweep(work, loops, "fold") if any(loop.is_inner for loop in loops) else Sweep(_folded(work), loops, "map")
@@ -90,20 +91,21 @@ def _folded(work: Work) -> Work:
     body = Body()
     places = body.include(work.terms)
     statements = []
-    for values, targets, combiner in work.statements:
-        values = tuple(places[value] for value in values)
-        if combiner:
-            op, dtype = "add" if combiner == "dot" else combiner, targets[0].dtype
-            total = body.number(ops.identity(op, dtype), dtype) if op == "add" else values[0]
-            for value in values[op != "add" :]:
-                term = body.terms[value]
-                is_product = op == "add" and dtype.kind == "f" and isinstance(term, Compute) and term.op == "multiply"
-                total = (
-                    body.compute("multiply_add", *term.args, total) if is_product else body.compute(op, total, value)
-                )
-            values = (total,)
-        statements.append(Statement(values, targets, None))
+    for statement in work.statements:
+        values = [places[value] for value in statement.values]
+        if statement.combiner and statement.op == "add":
+            # The identity decides the sign of a sum of zeros.
+            values.insert(0, body.number(ops.identity("add", statement.dtype), statement.dtype))
+        total = reduce(partial(_combined, body, statement.op), values)
+        statements.append(Statement((total,), statement.targets, None))
     return Work.of(body, statements, work.ahead)
+
+
+def _combined(body: Body, op: str, total: int, value: int) -> int:
+    term = body.terms[value]
+    if op == "add" and term.dtype.kind == "f" and isinstance(term, Compute) and term.op == "multiply":
+        return body.compute("multiply_add", *term.args, total)
+    return body.compute(op, total, value)
 
 
 def _joined(first: Sweep, second: Sweep) -> Sweep | None:

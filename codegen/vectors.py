@@ -1,8 +1,7 @@
 """Computes indices and moves vectors to and from memory, by the stride that each access has across lanes."""
 
-import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -11,7 +10,7 @@ from fuse.codegen.builder import I32, U8
 from fuse.codegen.schedule import MAX_INTERLEAVE
 from fuse.codegen.shuffles import blocks_of, joined, picked, transposed
 from fuse.codegen.writer import Writer
-from fuse.ir.index import Atom, Axis, Index, Lookup, Piecewise, Symbol, atoms, stride, terms
+from fuse.ir.index import Atom, Axis, Index, Lookup, Piecewise, Symbol, atoms, stride, substitute, terms
 from fuse.ir.loops import Literal, Place, Prefetch, Stream, Value, Write
 from fuse.ir.ops import INT64, Array
 from fuse.ir.program import Buffer
@@ -83,7 +82,8 @@ class Vectors:
                     self.index(atom.expr) if every_lane and self._vector_axis(atom.expr) else self.counters[atom.number]
                 )
             case Lookup():
-                return self.load([Load(cast(Buffer, atom.buffer), atom.args)])[0]
+                (position,) = self.load([Load(cast(Buffer, atom.buffer), atom.args)])
+                return position if position.dtype == INT64 else self.writer.op("cast", position, dtype=INT64)
             case Piecewise(args=(test, then, otherwise)):
                 return self.choose(value(test), value(then), value(otherwise))
         return self.writer.integer("floor_divide", *map(value, atom.args))
@@ -119,48 +119,42 @@ class Vectors:
         shift = _constant(address)
         return Place(buffer, self.first(address - shift), shift, mask)
 
-    def _runs(self, accesses: Sequence[Load]) -> dict[tuple[Buffer, Index, int | None], dict[int, list[int]]]:
+    def _runs(self, accesses: Iterable[Load]) -> dict[tuple[Buffer, Index, int | None], dict[int, Load]]:
         """The accesses, grouped by the run of memory that holds all their lanes.
 
         A key is the buffer, the address of the first lane of the first access, and the stride, or None for
-        a gather. It maps the distance from that address to the numbers of the accesses.
+        a gather. It maps each distance from that address to its access.
         """
-        runs: dict[tuple[Buffer, Index, int | None], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-        starts: dict[tuple[Buffer, Index], int] = {}
-        for number in sorted(range(len(accesses)), key=lambda k: _constant(accesses[k].address)):
-            buffer, address = accesses[number].buffer, accesses[number].address
-            axis, shift = self._vector_axis(address), _constant(address)
-            step = stride(address, axis) if axis else 0
-            if not isinstance(step, int) or abs(step) > MAX_INTERLEAVE:
-                runs[buffer, address, None][0].append(number)
-                continue
-            start = starts.get((buffer, address - shift), shift)
-            start = starts[buffer, address - shift] = start if shift - start < abs(step) else shift
-            runs[buffer, address - shift + start, step][shift - start].append(number)
+        runs: dict[tuple[Buffer, Index, int | None], dict[int, Load]] = defaultdict(dict)
+        for (buffer, base), row in _rows(accesses).items():
+            axis = self._vector_axis(base)
+            step = stride(base, axis) if axis else 0
+            step = step if isinstance(step, int) and abs(step) <= MAX_INTERLEAVE else None
+            start = min(row)
+            for shift, access in row.items():
+                start = start if shift - start < abs(step or 0) else shift
+                runs[buffer, base + start, step][shift - start] = access
         return runs
 
     def _side(self, buffer: Buffer) -> int:
         return min(self.lanes.width, self.target.block_lanes(buffer.dtype))
 
-    def _squares(self, accesses: Sequence[Load], is_store: bool) -> Iterator[tuple[list[Place], dict[int, int]]]:
+    def _squares(self, accesses: Iterable[Load], is_store: bool) -> Iterator[tuple[list[Place], dict[Load, int]]]:
         """Accesses that are neighbours in each lane's own row of memory, so that they can be moved a row at a time.
 
-        Yields the start of each lane's row, and for the number of each access its place in the row.
+        Yields the start of each lane's row, and the accesses in order with their places in it.
         """
-        rows: dict[tuple[Buffer, Index], dict[int, int]] = defaultdict(dict)
-        for number, access in enumerate(accesses):
-            rows[access.buffer, access.address - _constant(access.address)][number] = _constant(access.address)
-        for (buffer, base), shifts in rows.items():
+        for (buffer, base), row in _rows(accesses).items():
             axis, side = self._vector_axis(base), self._side(buffer)
             step = stride(base, axis) if axis and not self.lanes.active else None
             # Interleaved stores are better as whole vectors, which can bypass the cache.
             if step is None or (isinstance(step, int) and abs(step) < (MAX_INTERLEAVE + 1 if is_store else side)):
                 continue
-            ordered, done = sorted(set(shifts.values())), -math.inf
-            for shift in ordered:
-                start = min(shift, ordered[-1] + 1 - side)
-                columns = {number: at - start for number, at in shifts.items() if 0 <= at - start < side}
-                if shift >= done and start >= ordered[0] and len({*columns.values()}) > (side - 1 if is_store else 1):
+            done, last = min(row), max(row) + 1 - side
+            for shift in row if last >= min(row) else ():
+                start = min(shift, last)
+                columns = {row[start + k]: k for k in range(side) if start + k in row}
+                if shift >= done and len(columns) >= (side if is_store else 2):
                     yield [self.place(buffer, base + start + step * k) for k in range(self.lanes.width)], columns
                     done = start + side
 
@@ -170,18 +164,28 @@ class Vectors:
             side = self._side(places[0].buffer)
             rows = [joined(self.writer, [self._read(place, side) for place in places[k::side]]) for k in range(side)]
             turned = transposed(self.writer, rows)
-            values.update((loads[number], turned[column]) for number, column in columns.items())
-        rest = [load for load in loads if load not in values]
-        for (buffer, address, step), members in self._runs(rest).items():
+            values.update((load, turned[column]) for load, column in columns.items())
+        for (buffer, address, step), members in self._runs(load for load in loads if load not in values).items():
             if step is None:
-                found = {0: self._read(Place(buffer, self.index(address), 0, self.mask()), self.lanes.width)}
+                places = self._scattered(buffer, address)
+                found = {0: joined(self.writer, [self._read(place, place.offset.lanes) for place in places])}
             elif step in (0, 1):
                 place = self.place(buffer, address, self.mask() if step else None)
                 found = {0: self._read(place, self.lanes.width if step else 1)}
             else:
                 found = self._deinterleaved(buffer, address, step, members)
-            values.update((rest[k], found[distance]) for distance, numbers in members.items() for k in numbers)
+            values.update((load, found[distance]) for distance, load in members.items())
         return [values[load] for load in loads]
+
+    def _scattered(self, buffer: Buffer, address: Index) -> list[Place]:
+        """One place for all lanes, or one for each: before AVX-512, scalar addresses are the quicker to use."""
+        lanes, axis = self.lanes, self._vector_axis(address)
+        if lanes.active or not axis or self.target.vector_bytes == 64:
+            return [Place(buffer, self.index(address), 0, self.mask())]
+        self.lanes = Lanes()
+        places = [self.place(buffer, substitute(address, {axis: axis.expr + k})) for k in range(lanes.width)]
+        self.lanes = lanes
+        return places
 
     def _read(self, place: Place, lanes: int) -> Value:
         return self.writer.read(place, lanes, place.buffer in self.changing)
@@ -219,34 +223,28 @@ class Vectors:
     def prefetch(self, accesses: Sequence[Load]) -> None:
         """Ask for the cache lines that vectors of the accesses cover."""
         for buffer, address, step in self._runs(accesses):
-            for shift in range(
-                0,
-                1 if self.lanes.width == 1 else (step or 0) * self.lanes.width,
-                Target.line_bytes // buffer.dtype.itemsize,
-            ):
+            count = 1 if self.lanes.width == 1 else (step or 0) * self.lanes.width
+            for shift in range(0, count, Target.line_bytes // buffer.dtype.itemsize):
                 self.writer.effect(Prefetch(self.place(buffer, address + shift)))
 
-    def store(self, targets: Sequence[Load], values: Sequence[Value], streams: Mapping[Load, Stream]) -> None:
-        width, rest = self.lanes.width, dict(enumerate(targets))
-        for places, columns in self._squares(targets, is_store=True):
-            side = self._side(places[0].buffer)
-            sources = {column: self.writer.splat(values[number], width) for number, column in columns.items()}
-            rows = [
-                blocks_of(self.writer, row, side) for row in transposed(self.writer, [*map(sources.get, range(side))])
-            ]
-            for lane, place in enumerate(places):
-                self.writer.effect(Write(place, rows[lane % side][lane // side]))
-            rest = {number: target for number, target in rest.items() if number not in columns}
-        numbers = list(rest)
-        for (buffer, address, step), members in self._runs([*rest.values()]).items():
-            last = {distance: numbers[places[-1]] for distance, places in members.items()}
-            sources = {d: self.writer.splat(values[number], width if step != 0 else 1) for d, number in last.items()}
+    def store(self, stored: Mapping[Load, Value], streams: Mapping[Load, Stream]) -> None:
+        width, rest = self.lanes.width, dict(stored)
+        for places, columns in self._squares(stored, is_store=True):
+            turned = transposed(self.writer, [self.writer.splat(stored[target], width) for target in columns])
+            rows = [blocks_of(self.writer, row, len(columns)) for row in turned]
+            for place, block in zip(places, (block for blocks in zip(*rows) for block in blocks)):
+                self.writer.effect(Write(place, block))
+            rest = {target: value for target, value in rest.items() if target not in columns}
+        for (buffer, address, step), members in self._runs(rest).items():
+            sources = {d: self.writer.splat(rest[target], width if step != 0 else 1) for d, target in members.items()}
             if step is None:
-                self.writer.effect(Write(Place(buffer, self.index(address), 0, self.mask()), sources[0]))
+                places = self._scattered(buffer, address)
+                for place, part in zip(places, blocks_of(self.writer, sources[0], width // len(places))):
+                    self.writer.effect(Write(place, part))
             elif step == 0:
                 self.writer.effect(Write(self.place(buffer, address), sources[0]))
             else:
-                self._interleave(buffer, address, step, sources, streams.get(targets[last[0]]))
+                self._interleave(buffer, address, step, sources, streams.get(members[0]))
 
     def _interleave(
         self, buffer: Buffer, address: Index, step: int, sources: Mapping[int, Value], stream: Stream | None
@@ -266,6 +264,15 @@ class Vectors:
                 mask = self.mask([lane for _, lane in elements[start : start + width]])
                 bypass = stream if mask is None and step > 0 else None
                 self.writer.effect(Write(self.place(buffer, address + low + start, mask), vector, bypass))
+
+
+def _rows(accesses: Iterable[Load]) -> dict[tuple[Buffer, Index], dict[int, Load]]:
+    """The accesses whose addresses differ by constants, in order and by that constant."""
+    rows: dict[tuple[Buffer, Index], dict[int, Load]] = defaultdict(dict)
+    for access in sorted(accesses, key=lambda access: _constant(access.address)):
+        shift = _constant(access.address)
+        rows[access.buffer, access.address - shift][shift] = access
+    return rows
 
 
 def _layout(step: int, distances: Collection[int], width: int) -> tuple[int, list[tuple[int, int]]]:

@@ -86,11 +86,16 @@ def outermost_first(group: Group) -> list[SharedAxis]:
 def reuses_operand(axis: SharedAxis) -> bool:
     """Whether a fold reads, for each position on this axis, all of a large operand that ignores the axis."""
     return any(
-        stage.kind == "fold"
-        and tie.axis not in stage.inner
-        and any(tie.axis not in access.steps and len(access.steps) > 1 for access in accesses(stage)[:-1])
+        stage.kind == "fold" and any(_reusing_axis(stage, access) == tie.axis for access in accesses(stage)[:-1])
         for stage, tie in axis.items()
     )
+
+
+def _reusing_axis(stage: Stage, operand: Access) -> int | None:
+    """Of the axes that the operand ignores, one is enough to share its loads: the innermost that is long."""
+    steps = accesses(stage)[-1].steps
+    ignored = [axis for axis in steps if axis not in operand.steps and len(operand.steps) > 1]
+    return min(ignored, key=lambda k: (-min(REUSED_ROWS, estimate(stage.shape[k])), steps[k]), default=None)
 
 
 def _rows_at_once(stage: Stage, step: int) -> int:

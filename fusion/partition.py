@@ -128,8 +128,9 @@ class _Partition:
     def join_siblings(self) -> None:
         """Merge groups of one phase that read the same array, so that it is read once."""
         readers: dict[tuple[int, Buffer], list[Stage]] = defaultdict(list)
-        for unit in self.units():
-            stages = [step for step in unit.steps if isinstance(step, Stage)]
+        # Only a group's large arrays make it look for others, so a small group must come after those it can join.
+        groups = [(unit, unit.content.stages) for unit in self.units() if isinstance(unit.content, Group)]
+        for unit, stages in sorted(groups, key=lambda pair: -largest_access(pair[1])):
             shared = [(a.bytes, a.buffer, stage) for stage in stages for a in accesses(stage)[:-1] if a.steps]
             shared.sort(key=lambda entry: -entry[0])
             for buffer, stage in {b: s for size, b, s in reversed(shared) if 8 * size >= shared[0][0]}.items():

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
+import numpy as np
+
 from fuse.fusion.domains import classified, natural_order, refined, without_hazard
 from fuse.fusion.inlining import STORED, Inlining, Read, own_cost, size
 from fuse.fusion.mutation import in_place_form, previous, targets
@@ -57,9 +59,9 @@ def to_stages(graph: g.Graph, inputs: Sequence[Buffer] = ()) -> Stages:
 class _Translation:
     def __init__(self, graph: g.Graph, inputs: Sequence[Buffer]) -> None:
         self.graph, self.nodes, self.inputs = graph, graph.nodes, inputs
-        updated = [node.args[place] for node in self.nodes for place in targets(node)]
+        self.updated = {node.args[place] for node in self.nodes for place in targets(node)}
         self.checks = set(graph.checks)
-        self.kept = {*updated, *self.checks, *(output.node for output in graph.outputs)}
+        self.kept = {*self.updated, *self.checks, *(output.node for output in graph.outputs)}
         self.inlining = Inlining(self.nodes, self.kept)
         self.reads: dict[g.Node, dict[tuple[_Draft, At], float]] = defaultdict(dict)
         self.drafts: dict[g.Node, _Draft] = {}
@@ -155,8 +157,15 @@ class _Translation:
             elif isinstance(node, g.Constant) and not node.shape:
                 index.append(int(node.value))
             else:
-                index.append(Lookup(self._index_buffer(node), at, limit).expr)
+                index.append(Lookup(self._index_buffer(self._narrowest(node)), at, limit).expr)
         return tuple(index)
+
+    def _narrowest(self, node: g.Node) -> g.Node:
+        """Positions are kept as they were before they were widened, if nothing writes there."""
+        is_cast = isinstance(node, g.Map) and node.op == "cast" and node.args[0].dtype == np.uint32
+        return (
+            node.args[0] if is_cast and isinstance(node.args[0], g.Map) and node.args[0] not in self.updated else node
+        )
 
     def _index_buffer(self, node: g.Node) -> Buffer:
         self.kept.add(node)

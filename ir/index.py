@@ -124,7 +124,7 @@ class Named(Protocol):
 
 
 class Lookup(Atom):
-    """The element of an int64 buffer at the index `args`, known to be in `range(limit)`."""
+    """The element of an integer buffer at the index `args`, known to be in `range(limit)`."""
 
     varies = True
 

@@ -43,7 +43,7 @@ def index_values(
     def leaf(atom: Any, args: list[Any]) -> Any:
         if isinstance(atom, Symbol):
             return symbols[atom.name]
-        return grid[atom.number] if isinstance(atom, Axis) else memory[atom.buffer][tuple(args)]
+        return grid[atom.number] if isinstance(atom, Axis) else memory[atom.buffer][tuple(args)].astype(np.int64)
 
     return np.broadcast_to(np.asarray(evaluate(index, leaf), np.int64), shape)
 

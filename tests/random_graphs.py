@@ -16,7 +16,7 @@ from fuse.ir.graph import Graph, Output, Write, ancestors, fallible
 from fuse.ir.index import Counter, Symbol, clamp, dense_strides, hint, piecewise, positions, product
 from fuse.ir.interpret_graph import concrete
 from fuse.ir.ops import BOOL, INT64
-from fuse.ir.target import named_target
+from fuse.ir.target import Target, named_target
 from fuse.ir.verify import verify_routine
 from fuse.runtime.dispatcher import Dispatcher
 from fuse.runtime.variant import Variant
@@ -27,10 +27,20 @@ def cramped(target):
     return dataclasses.replace(target, l1_bytes=512, l2_bytes=4096, l3_bytes=4096, run_bytes=16, grain=1, cores=2)
 
 
+class WideTarget(Target):
+    """Gets the loops and shuffles of AVX-512, which LLVM splits into whatever the features allow."""
+
+    vector_bytes, registers = 64, 32
+
+    @property
+    def description(self):
+        return f"wide {super().description}"
+
+
 def runnable_targets():
-    """The host, and each lesser level of x86-64 that it can run."""
+    """The host, each lesser level of x86-64 that it can run, and the host with the widest vectors."""
     names = ["native", "x86-64-v3", "x86-64"] if "avx2" in named_target("native").features else ["native"]
-    return [named_target(name) for name in names]
+    return [*map(named_target, names), WideTarget(**dataclasses.asdict(named_target("native")))]
 
 
 def _checks(nodes):

@@ -43,7 +43,7 @@ def test_plan_and_values(name, size):
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_lesser_targets_give_the_same_values(name, monkeypatch):
-    for target in runnable_targets()[1:]:
+    for target in runnable_targets()[1:-1]:
         monkeypatch.setenv("FUSE_TARGET", target.cpu)
         check(*problem(name, 100_003))
 

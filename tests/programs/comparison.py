@@ -25,7 +25,7 @@ STATED_LIMITS = (
 
 @functools.cache
 def targets():
-    roomy = {target.cpu: target for target in runnable_targets()}
+    roomy = {f"{target.cpu}/{target.vector_bytes}": target for target in runnable_targets()}
     return roomy | {f"cramped {name}": cramped(target) for name, target in roomy.items()}
 
 

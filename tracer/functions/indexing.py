@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuse.ir.graph import Constant, Node, View
-from fuse.ir.index import Expr, Index, Shape, bounds, ceil_div, positions
+from fuse.ir.index import Expr, Index, Shape, bounds, ceil_div, hint, positions
 from fuse.ir.ops import BOOL, INT64
 from fuse.tracer import numbers, sizes
 from fuse.tracer.array import Array, Buffer, Order, Origin, Region, Selection, computed, fresh, require
@@ -132,12 +132,16 @@ def _in_range(index: Array, length: Index) -> Node:
         return node
     if length == 0:
         reject("indexes an empty axis")
-    given = fresh(node)
-    wrapped = call(np.where, given < 0, given + length, given)
-    is_valid = (wrapped >= 0) & (wrapped < length)
+    is_short = hint(length) < 2**31 and sizes.at_least(2**31 - 1, length)
+    narrow = np.dtype(np.uint32 if is_short else np.uint64)
+    unsigned = narrow if index.dtype.itemsize <= 4 else np.dtype(np.uint64)
+    given, size = fresh(convert(index, unsigned)), fresh(builder().cast(builder().iota((), length), unsigned))
+    # Read as unsigned, a negative index is huge until the length is added, and every bad one stays too large.
+    is_signed = index.dtype.kind == "i" or index.dtype.itemsize == 8
+    wrapped = call(np.minimum, given, given + size) if is_signed else given
+    is_valid = wrapped < size
     require(is_valid, "an index is out of bounds")
-    safe: Array = call(np.where, is_valid, wrapped, 0)
-    return safe.node
+    return builder().cast(convert(call(np.where, is_valid, wrapped, 0), narrow), INT64)
 
 
 class Picked(NamedTuple):

@@ -163,15 +163,22 @@ class _Partition:
             is_coarser = most_tiles(merged, self.target) < min(most_tiles(part, self.target) for part in parts)
             if is_coarser or len(merged.axes) < max(len(part.axes) for part in parts):
                 return "it is better computed with the larger array that it comes from"
+        if self.is_early and _loses_outer_axis(parts, merged):
+            earlier = (other for stage in merged.stages for other in self.dependences.before[stage])
+            if any(self.weight[step] >= largest_access(merged.stages) for step in earlier if step not in merged.stages):
+                return "it is better computed with the array that it comes from"
         return None
 
     def _hoists(self, parts: list[Group], merged: Group) -> str | None:
         """Refuse to give up a large group's outer axis for the sake of something small that ignores it."""
-        main = max(parts, key=lambda group: largest_access(group.stages))
-        if main.axes:
-            stage, outer = main.stages[0], outermost_first(main)[0]
-            is_lost = all(axis[stage].axis != outer[stage].axis for axis in merged.axes)
-            lightest = min(max(self.weight[stage] for stage in part.stages) for part in parts)
-            if is_lost and lightest < largest_access(main.stages):
-                return "it is the same for every tile, so it is computed once"
+        lightest = min(max(self.weight[stage] for stage in part.stages) for part in parts)
+        if lightest < largest_access(merged.stages) and _loses_outer_axis(parts, merged):
+            return "it is the same for every tile, so it is computed once"
         return None
+
+
+def _loses_outer_axis(parts: list[Group], merged: Group) -> bool:
+    """Whether the part with the largest array could no longer be tiled along its outermost axis."""
+    main = max(parts, key=lambda group: largest_access(group.stages))
+    stage = main.stages[0]
+    return bool(main.axes) and outermost_first(main)[0][stage].axis not in [axis[stage].axis for axis in merged.axes]

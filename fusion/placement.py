@@ -100,7 +100,7 @@ def aligned_rows(shape: Sequence[Index], order: Sequence[int], itemsize: int, ta
     """The shape with long rows grown to an odd number of cache lines, so that rows fall in different sets."""
     padded = list(shape)
     line = max(1, target.line_bytes // itemsize)
-    if sum(length != 1 for length in shape) > 1 and estimate(shape[order[-1]]) > 4 * line:
+    if sum(length != 1 for length in shape) > 1 and estimate(shape[order[-1]]) >= 4 * line:
         padded[order[-1]] = (ceil_div(shape[order[-1]], line) // 2 * 2 + 1) * line
     return tuple(padded)
 

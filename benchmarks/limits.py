@@ -1,16 +1,18 @@
-"""Shows each workload against the machine's limit: copying its arrays once, or its products at the peak of FMA."""
+"""Shows each kernel against the machine's limit: copying its arrays once, or its products at the peak of FMA."""
 
 import ctypes
 import functools
 import math
+import statistics
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks import tables
 from benchmarks.alternation import alternate, check, jit
-from benchmarks.engines import Function, outputs
+from benchmarks.engines import Function
 from benchmarks.problem import Problem
 from benchmarks.process import Conditions, in_fresh_process
 from benchmarks.report import figure
@@ -18,6 +20,7 @@ from benchmarks.timing import MIN_SAMPLES, MIN_SECONDS
 from benchmarks.workloads import WORKLOADS
 
 CHAINS, TRIPS = 12, 2_000_000
+PROFILES = 5
 
 
 def _peak() -> tuple[Function, int]:
@@ -48,26 +51,53 @@ def _peak() -> tuple[Function, int]:
     return run, 2 * threads * lanes * CHAINS * TRIPS
 
 
-def measure(problem: Problem) -> tuple[float, float, float, float, float]:
-    """The workload's seconds, bytes and operations in products; then a copy's bytes, and the peak's, a second."""
+class KernelLimits(NamedTuple):
+    seconds: float
+    bytes_moved: int
+    operations: int
+    """In products, counted as float32 ones."""
+    copy_bandwidth: float
+    peak: float
+
+
+def measure(problem: Problem) -> list[KernelLimits]:
+    """A kernel's time is its share of a call's, and its copy moves as many bytes as it does."""
     function, arrays = problem.build()
     jitted = jit(function)
     check(function, jitted, arrays)
-    size = sum(np.asarray(array).nbytes for array in (*arrays, *outputs(jitted(*arrays))))
-    stages = [s for k in jitted.explain().kernels for loop in k.kernel.loops for s in loop.stages]
-    work = sum(2 * math.prod(s.shape) * s.store.dtype.itemsize // 4 for s in stages if s.combiner == "dot")
-    source, (peak, peak_work) = np.ones(size // 8, np.float32), _peak()
-    copies = [functools.partial(copy, source) for copy in (jit(lambda x: x.copy()), np.copy)]
+    kernels, (peak, peak_work) = jitted.explain().kernels, _peak()
+    sources = [np.ones(kernel.bytes_moved // 8 + 1, np.float32) for kernel in kernels]
+    copies = [functools.partial(copy, source) for source in sources for copy in (jit(lambda x: x.copy()), np.copy)]
     calls = [functools.partial(jitted, *arrays), peak, *copies]
     seconds, peak_seconds, *copy_seconds = alternate(calls, MIN_SAMPLES, MIN_SECONDS / 2)
-    return seconds, size, work, size / min(copy_seconds), peak_work / peak_seconds
+    rows = [row for _ in range(PROFILES) for row in jitted.profile(*arrays).kernels]
+    shares = [statistics.median(row.seconds for row in rows if row.kernel.llvm == kernel.llvm) for kernel in kernels]
+    return [
+        KernelLimits(
+            seconds * share / sum(shares),
+            kernel.bytes_moved,
+            _operations(kernel),
+            kernel.bytes_moved / min(copy_seconds[2 * k : 2 * k + 2]),
+            peak_work / peak_seconds,
+        )
+        for k, (kernel, share) in enumerate(zip(kernels, shares))
+    ]
+
+
+def _operations(kernel: Any) -> int:
+    stages = (stage for loop in kernel.kernel.loops for stage in loop.stages if stage.combiner == "dot")
+    return sum(2 * math.prod(stage.shape) * stage.store.dtype.itemsize // 4 for stage in stages)
+
+
+def _cells(kernel: KernelLimits) -> list[str]:
+    bandwidth, rate = kernel.bytes_moved / kernel.seconds, kernel.operations / kernel.seconds
+    cells = [figure(kernel.seconds * 1e6), figure(bandwidth / 1e9), figure(kernel.copy_bandwidth / 1e9)]
+    products = [figure(rate / 1e9), f"{rate / kernel.peak:.0%}"] if rate else ["-", "-"]
+    return [*cells, f"{bandwidth / kernel.copy_bandwidth:.0%}", *products]
 
 
 def _row(problem: Problem, conditions: Conditions) -> list[str]:
-    seconds, size, work, bandwidth, peak = in_fresh_process(conditions, measure, problem)
-    rates = [size / seconds, bandwidth]
-    cells = [figure(seconds * 1e6), *(figure(rate / 1e9) for rate in rates), f"{rates[0] / bandwidth:.0%}"]
-    return cells + ([figure(work / seconds / 1e9), f"{work / seconds / peak:.0%}"] if work else ["-", "-"])
+    return ["; ".join(column) for column in zip(*map(_cells, in_fresh_process(conditions, measure, problem)))]
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,53 +1,79 @@
-"""Chooses what a tile asks for on behalf of the next, so that memory is busy while the tile works in cache."""
+"""Chooses what each nest asks for ahead of time, so that memory is busy while the tile works in cache."""
 
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
-from fuse.codegen.work import Element
-from fuse.ir.index import atoms, estimate, hint, minimum, piecewise, product, stride, substitute
+from fuse.codegen.work import Ahead
+from fuse.ir.index import atoms, compose, estimate, hint, minimum, piecewise, product, stride, substitute
 from fuse.ir.plan import Nest, TileLoop
 from fuse.ir.stage import lookups
 from fuse.ir.target import Target
 
-POINTS_AHEAD = 32
+POINTS_AHEAD, STEPS_AHEAD = 32, 16
 
 LEAST_COST = 20
 """A lone nest that is cheaper than this keeps memory busy by itself."""
 
 
-def prefetches(loop: TileLoop, target: Target) -> dict[Nest, list[Element]]:
-    """Each large operand is fetched by the nest of its shape that has the most arithmetic to hide that behind."""
-    ahead: dict[Nest, list[Element]] = defaultdict(list)
-    ahead.update((nest, _scattered(nest, target)) for nest in loop.nests if nest.kind == "update")
-    if not loop.axes or (len(loop.nests) == 1 and _keeps_memory_busy(loop.nests[0], target)):
-        return ahead
-    tiles = estimate(product(axis.tiles for axis in loop.axes))
-    tile, seen = loop.axes[-1], {*loop.scratch, *loop.writes}
-    for number, nest in enumerate(loop.nests):
-        axes = nest.stages[0].axes
-        tiled = next((axes[k] for k, (start, _) in enumerate(nest.ranges) if tile.number in atoms(start)), None)
-        host = max((other for other in loop.nests[number:] if other.ranges == nest.ranges), key=_cost)
-        for load in (load for stage in nest.stages for load in stage.loads):
-            step = stride(load.address, tiled) if tiled else None
-            if step and load.buffer not in seen and all(stride(load.address, axis) for axis in axes):
-                seen.add(load.buffer)
-                # Several passes over a small tile wait even for the last-level cache; a large one would be evicted.
-                is_small = len(loop.nests) > 1 and estimate(load.buffer.bytes) <= tiles * target.l1_bytes
-                near_bytes = target.l2_bytes if is_small else target.l3_bytes // 8
-                # If a symbolic array turns out to fit in cache, each line is asked for as it is read anyway.
-                distance = piecewise(load.buffer.bytes - near_bytes, step * tile.size, 0)
-                if distance != 0 and host.stages[0].shape == nest.stages[0].shape:
-                    ahead[host].append(Element(load.buffer, (load.address + distance,)))
+def prefetches(loop: TileLoop, target: Target) -> dict[Nest, list[Ahead]]:
+    ahead = {nest: [*_scattered(nest, target), *_panels(nest, target)] for nest in loop.nests}
+    if loop.axes and not (len(loop.nests) == 1 and _keeps_memory_busy(loop.nests[0], target)):
+        for host, wanted in _next_tile(loop, target):
+            ahead[host].append(wanted)
     return ahead
 
 
-def _scattered(nest: Nest, target: Target) -> list[Element]:
+def _next_tile(loop: TileLoop, target: Target) -> Iterator[tuple[Nest, Ahead]]:
+    """Each large operand is fetched by the nests of its shape, in proportion to the arithmetic that hides that."""
+    tile, seen = loop.axes[-1], {*loop.scratch, *loop.writes}
+    tiles = estimate(product(axis.tiles for axis in loop.axes))
+    for nest in loop.nests:
+        axes = nest.stages[0].axes
+        tiled = next((axes[k] for k, (start, _) in enumerate(nest.ranges) if tile.number in atoms(start)), None)
+        alike = [other for other in loop.nests if (other.ranges, other.stages[0].axes) == (nest.ranges, axes)]
+        for load in (load for stage in nest.stages for load in stage.loads):
+            step = stride(load.address, tiled) if tiled else None
+            if not step or load.buffer in seen or not all(stride(load.address, axis) for axis in axes):
+                continue
+            seen.add(load.buffer)
+            # Several passes over a small tile wait even for the last-level cache; a large one would be evicted.
+            size, far_bytes = estimate(load.buffer.bytes), target.l3_bytes // 8
+            is_small = len(loop.nests) > 1 and size <= tiles * target.l1_bytes
+            # If a symbolic array turns out to fit in cache, each line is asked for as it is read anyway.
+            distance = piecewise(load.buffer.bytes - (target.l2_bytes if is_small else far_bytes), step * tile.size, 0)
+            is_dense = estimate(product(nest.spans)) == estimate(step * tile.size) and not lookups(load.index)
+            hosts = alike if is_dense and size >= far_bytes else [max(alike, key=_cost)]
+            origin = compose([load.address], [start for start, _ in nest.ranges])[0] if len(hosts) > 1 else 0
+            for host, first, stop in _shares(hosts) if distance != 0 else ():
+                start = origin + distance + distance * first // Ahead.PARTS
+                yield host, Ahead(load.buffer, (load.address - origin, start, stop - first))
+
+
+def _shares(nests: Sequence[Nest]) -> list[tuple[Nest, int, int]]:
+    costs = list(accumulate(map(_cost, nests), initial=0.0))
+    ends = [round(Ahead.PARTS * cost / costs[-1]) for cost in costs]
+    return [(nest, first, stop) for nest, first, stop in zip(nests, ends, ends[1:]) if first < stop]
+
+
+def _panels(nest: Nest, target: Target) -> Iterator[Ahead]:
+    """A matrix product takes a line or two from each row of an operand, in steps too long for the hardware."""
+    for stage in (stage for stage in nest.stages if stage.combiner == "dot" and stage.inner and len(stage.shape) > 2):
+        for load in stage.loads:
+            step = stride(load.address, stage.axes[stage.inner[-1]]) or 0
+            is_far = estimate(step) * load.dtype.itemsize > 2 * target.line_bytes
+            is_reused = any(stride(load.address, axis) == 0 for axis in stage.axes)
+            if is_far and is_reused and estimate(load.buffer.bytes) >= target.l2_bytes // 2:
+                yield Ahead(load.buffer, (load.address, STEPS_AHEAD * step, Ahead.PARTS))
+
+
+def _scattered(nest: Nest, target: Target) -> Iterator[Ahead]:
     """Where an update will store some points later, since a core waits for few such stores at once."""
-    (stage,) = nest.stages
-    store, axis = stage.store, stage.axes[stage.inner[-1]]
-    if hint(store.buffer.bytes) <= 2 * target.l2_bytes or not lookups(store.index) or len(stage.axes) > 1:
-        return []
-    later = minimum(axis.expr + POINTS_AHEAD, axis.stop - 1)
-    return [Element(store.buffer, (substitute(store.address, {axis: later}),))]
+    stage = nest.stages[0]
+    is_large = hint(stage.store.buffer.bytes) > 2 * target.l2_bytes
+    if stage.kind == "update" and len(stage.axes) == 1 and is_large and lookups(stage.store.index):
+        (axis,) = stage.axes
+        later = minimum(axis.expr + POINTS_AHEAD, axis.stop - 1)
+        yield Ahead(stage.store.buffer, (substitute(stage.store.address, {axis: later}), 0, Ahead.PARTS))
 
 
 def _keeps_memory_busy(nest: Nest, target: Target) -> bool:

@@ -1,7 +1,9 @@
 """Computes indices and moves vectors to and from memory, by the stride that each access has across lanes."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -9,8 +11,9 @@ import numpy as np
 from fuse.codegen.builder import I32, U8
 from fuse.codegen.schedule import MAX_INTERLEAVE
 from fuse.codegen.shuffles import blocks_of, joined, picked, transposed
+from fuse.codegen.work import Ahead
 from fuse.codegen.writer import Writer
-from fuse.ir.index import Atom, Axis, Index, Lookup, Piecewise, Symbol, atoms, stride, substitute, terms
+from fuse.ir.index import Atom, Axis, Index, Lookup, Piecewise, Symbol, atoms, hint, stride, substitute, terms
 from fuse.ir.loops import Literal, Place, Prefetch, Stream, Value, Write
 from fuse.ir.ops import INT64, Array
 from fuse.ir.program import Buffer
@@ -220,12 +223,17 @@ class Vectors:
         spread = {d: writer.shuffle(padded, [k for first in firsts for k in (first + d, *zeros)]) for d in distances}
         return {d: writer.op("cast", writer.reinterpreted(v, I32), dtype=buffer.dtype) for d, v in spread.items()}
 
-    def prefetch(self, accesses: Sequence[Load]) -> None:
-        """Ask for the cache lines that vectors of the accesses cover."""
-        for buffer, address, step in self._runs(accesses):
-            count = 1 if self.lanes.width == 1 else (step or 0) * self.lanes.width
-            for shift in range(0, count, Target.line_bytes // buffer.dtype.itemsize):
-                self.writer.effect(Prefetch(self.place(buffer, address + shift)))
+    def prefetch(self, wanted: Sequence[Ahead]) -> None:
+        """Ask for the cache lines that vectors would cover."""
+        integer = self.writer.integer
+        for origin, parts in dict.fromkeys(one.index[1:] for one in wanted):
+            for buffer, address, step in self._runs(one for one in wanted if one.index[1:] == (origin, parts)):
+                count = 1 if self.lanes.width == 1 else (step or 0) * self.lanes.width
+                share = Fraction(hint(parts), Ahead.PARTS)
+                offset = integer("floor_divide", self.first(address * share.numerator), share.denominator)
+                offset = integer("add", offset, self.first(origin))
+                for shift in range(0, math.ceil(count * share), Target.line_bytes // buffer.dtype.itemsize):
+                    self.writer.effect(Prefetch(Place(buffer, offset, shift, None)))
 
     def store(self, stored: Mapping[Load, Value], streams: Mapping[Load, Stream]) -> None:
         width, rest = self.lanes.width, dict(stored)

@@ -23,6 +23,15 @@ class Element(Load):
         return self.index[0]
 
 
+class Ahead(Element):
+    """What to prefetch. An index `(address, origin, parts)` stands for `origin + address * parts // PARTS`.
+
+    With fewer than all the parts, a nest asks for only a share of the memory that its loops run through.
+    """
+
+    PARTS = 8
+
+
 def flattened(term: Term) -> Term:
     return Element(term.buffer, (term.address,)) if isinstance(term, Load) else term
 
@@ -58,11 +67,10 @@ class Work:
 
     terms: tuple[Term, ...]
     statements: tuple[Statement, ...]
-    ahead: tuple[Element, ...] = ()
-    """What to prefetch."""
+    ahead: tuple[Ahead, ...] = ()
 
     @staticmethod
-    def of(body: Body, statements: Sequence[Statement], ahead: Iterable[Element] = ()) -> Work:
+    def of(body: Body, statements: Sequence[Statement], ahead: Iterable[Ahead] = ()) -> Work:
         terms, places = body.needed([value for statement in statements for value in statement.values])
         moved = (s._replace(values=tuple(places[value] for value in s.values)) for s in statements)
         return Work(terms, tuple(moved), tuple(ahead))
@@ -108,12 +116,12 @@ class Work:
         """The work of several points at once. Along an inner axis, their values join the same folds."""
         body = Body()
         made: list[list[Statement]] = []
-        ahead: dict[Element, None] = {}
+        ahead: dict[Ahead, None] = {}
         for values in copies:
             change = partial(reindexed, change=cache(partial(substitute, values=values)))
             places = body.include(self.terms, change)
             made.append([_moved(statement, places, change) for statement in self.statements])
-            ahead.update((cast(Element, change(element)), None) for element in self.ahead)
+            ahead.update((cast(Ahead, change(wanted)), None) for wanted in self.ahead)
         statements = []
         for same in zip(*made):
             if is_inner and same[0].combiner:

@@ -11,7 +11,6 @@ from tests.differential import same
 from tests.random_graphs import runnable_targets
 
 TWO_PASSES = {"standardize_columns", "batch_norm_relu"}
-PACKED = {"attention", "mlp_block", "nearest_centroid", "n_body"}
 
 
 def problem(name, size):
@@ -33,10 +32,7 @@ def test_plan_and_values(name, size):
     plan = fuse.jit(function).explain(*args)
     assert (plan.mode, plan.fallbacks) == ("replay", [])
     assert 1 <= len(plan.kernels) <= 1 + (name in TWO_PASSES)
-    given = sum(arg.nbytes for arg in args)
-    packed = sum(array.nbytes for array in plan.temporaries if "_packed" in array.name)
-    partials = sum(array.nbytes for array in plan.temporaries) - packed
-    assert packed <= given * (name in PACKED) * 1.25
+    given, partials = (sum(array.nbytes for array in arrays) for arrays in (args, plan.temporaries))
     assert partials <= (2 * given if name == "n_body" else given / 8)
     check(function, args)
 

@@ -17,8 +17,8 @@ from fuse.runtime.clocks import CLOCK, timed_launch
 from fuse.runtime.guards import Guards
 from fuse.runtime.interpreter import ABANDON, CHOOSER, KERNEL_COUNT, RAISE, REFUSE, Op
 from fuse.runtime.loader import load_module
-from fuse.runtime.workers import SCRATCH_SLACK
 
+ARENA_SLACK = 256
 STACK_ARENA_BYTES = 4096
 
 
@@ -127,7 +127,7 @@ class _Steps:
         # Python may keep a window for longer than the call, so then the arena has to be an object.
         exposed = any(isinstance(step, Call) for step in all_steps(self.program.steps))
         if isinstance(size, int) and size <= STACK_ARENA_BYTES and not exposed:
-            self.arena = self.asm.reserve(size + SCRATCH_SLACK)
+            self.arena = self.asm.reserve(size + ARENA_SLACK)
         else:
             arena = Buffer("arena", np.dtype(np.uint8), (size + POOLED_BYTES,), (1,))
             self.arena_owner = self.asm.own(new_array, *self._description(arena))

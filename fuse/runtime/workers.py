@@ -23,7 +23,6 @@ ROUND_NS = 20_000_000
 UNIT_NS = 2_000
 UNITS_PER_SHARE = 64
 STACK_BYTES = 16 << 20
-SCRATCH_SLACK = 256
 SCRATCH_GAP = 4096
 """Between threads' scratch: a core's prefetcher runs past the end of its own, and would take lines from the next."""
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.differential import check, grid, spread
+from tests.differential import check, grid, raised, same, spread
 
 
 def test_gather_wraps_negative_indices(jit):
@@ -22,6 +22,19 @@ def test_gather_out_of_bounds_raises(jit):
 
     errors = {1: IndexError, 3: IndexError, 4: IndexError}
     check(jit, lambda x, k: (x[k] * 2).sum(), make, calls=5, raises=errors)
+
+
+@pytest.mark.partly_numpy
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
+def test_index_of_any_type_is_checked_at_both_ends(jit, dtype):
+    limits, gather = np.iinfo(dtype), jit(lambda x, k: x[k] * 2)
+    edges = [99, 100, -100, -101, limits.min, limits.max, limits.max - 99, 2**32, 2**32 - 100, 1 - 2**32]
+    for edge in (edge for edge in edges if limits.min <= edge <= limits.max):
+        x, k = grid(0, 100), np.array([5] * 9_999 + [edge], dtype)
+        error = raised(x.__getitem__, k)
+        assert raised(gather, x, k) is error
+        if not error:
+            same(gather(x, k), x[k] * 2)
 
 
 @pytest.mark.live_mode

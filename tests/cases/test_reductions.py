@@ -1,5 +1,7 @@
 """Reductions are accurate, and right for every axis, length and starting value."""
 
+import tracemalloc
+
 import numpy as np
 
 from tests.differential import check, grid, noise
@@ -75,3 +77,14 @@ def test_reductions_over_empty_axes(jit):
         return x.sum(0), x.sum(1), (x + 1).prod(0), (x > 0).all(), (x > 0).any(1), x.mean(0), x.T @ x
 
     check(jit, f, lambda i: (abs(grid(i, shapes[i])),), calls=4)
+
+
+def test_search_of_a_long_mask_does_not_copy_it(jit):
+    mask, x = np.arange(4_000_000) > 5, np.arange(9.0)
+    f = jit(lambda mask, x: x * mask.argmax() + mask.argmin())
+    f(mask, x)
+    tracemalloc.start()
+    try:
+        assert (f(mask, x) == x * 6).all() and tracemalloc.get_traced_memory()[1] < mask.size / 10
+    finally:
+        tracemalloc.stop()

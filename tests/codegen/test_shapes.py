@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import fuse
 from fuse.codegen.lower import lower
+from fuse.codegen.magnitudes import _exact_reciprocal
 from fuse.ir import loops
 from fuse.ir.target import current_target
 from tests.differential import grid, noise, same
@@ -177,8 +178,8 @@ def lowered(f, *shapes):
     return [step for loop in loops_of for step in instructions(lower(loop, target).body)]
 
 
-@pytest.mark.parametrize(("width", "streams"), [(70, False), (101, False), (1001, True)])
-def test_only_long_unaligned_rows_are_streamed(width, streams):
+@pytest.mark.parametrize(("width", "streams"), [(70, False), (101, False), (36, True), (100, True), (1001, True)])
+def test_rows_are_streamed_if_they_are_long_or_aligned_to_16_bytes(width, streams):
     code = lowered(lambda x: x - x.sum(1, keepdims=True), (width,))
     assert any(isinstance(step, loops.Write) and step.stream is not None for step in code) == streams
 
@@ -186,3 +187,54 @@ def test_only_long_unaligned_rows_are_streamed(width, streams):
 def test_short_rows_of_a_large_array_are_prefetched():
     code = lowered(lambda x: x.max(axis=(2, 4)), (13, 2, 13, 2, 3))
     assert any(isinstance(step, loops.Prefetch) for step in code)
+
+
+def test_every_pass_over_a_large_array_prefetches_a_share_of_it():
+    def normalise(x):
+        d = x - x.mean(1, keepdims=True)
+        return d * (d * d).sum(1, keepdims=True)
+
+    bodies = [step.body for step in lowered(normalise, (1024,)) if isinstance(step, loops.For)]
+    assert sum(any(isinstance(step, loops.Prefetch) for step in body) for body in bodies) >= 3
+
+
+@pytest.mark.parametrize("width", [2, 3, 4, 10])
+def test_steps_over_short_rows_share_one_loop_and_no_scratch(width):
+    plan, code = compiled(lambda x: x / np.sqrt((x * x).sum(1))[:, None], noise(0, (5000, width), "f4"))
+    assert {step.place.buffer.home for step in accesses(code)} == {"input", "output"}
+    assert len(plan.kernels[0].kernel.loops[0].nests) > 1
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("batch", [(), (5,)])
+def test_packed_operand_is_copied_anew_for_each_call_and_batch(batch, threads):
+    g, default = fuse.jit(lambda a, b: a @ b.mT, strict=True), fuse.get_num_threads()
+    fuse.set_num_threads(threads)
+    try:
+        for seed in range(20):
+            a, b = grid(seed, (*batch, 1000, 40)), grid(seed + 50, (*batch, 50, 40))
+            same(g(a, b), a @ b.mT, ulp=0)
+    finally:
+        fuse.set_num_threads(default)
+    (loop,) = g.explain().kernels[0].kernel.loops
+    assert loops.KEPT in lower(loop, current_target()).scratch and not g.explain().temporaries
+
+
+def test_matrix_is_read_once_for_a_product_with_it_and_one_with_its_transpose():
+    plan, _ = compiled(lambda m, v: m.T @ (m @ v) / 4 + v, grid(0, (700, 600)), grid(1, 600), ulp=0)
+    assert len(plan.kernels) == 1
+
+
+def test_two_part_reciprocal_is_offered_only_where_every_quotient_is_right():
+    """With float16's eleven digits, all pairs of mantissas can be tried, and float64 holds each step exactly."""
+    x, offered = np.arange(1024.0, 2048), 0
+
+    def rounded(values):
+        mantissas, exponents = np.frexp(values)
+        return np.ldexp(np.rint(mantissas * 2048), exponents - 11)
+
+    for divisor in range(1025, 2048):
+        if parts := _exact_reciprocal(divisor / 1024, np.dtype("f2")):
+            offered += 1
+            assert (rounded(x * parts[0] + rounded(x * parts[1])) == rounded(x / (divisor / 1024))).all()
+    assert 900 < offered < 1023

@@ -10,14 +10,13 @@ import traceback
 
 from tests.differential import TIMEOUT
 from tests.programs.comparison import compare, targets
-from tests.programs.generator import generate
 
 BATCH = 500
 """Programs for each child, which bounds the memory and the disk that compiled code takes."""
 FAILED = "failed"
 
 
-def _work(seeds, cache, pipe):
+def _work(generate, seeds, cache, pipe):
     """Sends each program before running it, so that even one which kills the process can be shown."""
     os.environ["FUSE_CACHE_DIR"] = cache
     names = list(targets())
@@ -32,12 +31,12 @@ def _work(seeds, cache, pipe):
             pipe.send((FAILED, f"{type(error).__name__}: {error} ({place.filename}:{place.lineno})"))
 
 
-def _batch(seeds):
+def _batch(generate, seeds):
     """The verdict on each seed, up to the first that kills the process."""
     context, verdicts = multiprocessing.get_context("fork"), []
     reader, writer = context.Pipe(duplex=False)
     with tempfile.TemporaryDirectory() as cache, reader:
-        child = context.Process(target=_work, args=(seeds, cache, writer), daemon=True)
+        child = context.Process(target=_work, args=(generate, seeds, cache, writer), daemon=True)
         child.start()
         writer.close()
         for seed in seeds:
@@ -57,10 +56,10 @@ def _batch(seeds):
     return verdicts
 
 
-def run_seeds(seeds):
+def run_seeds(generate, seeds):
     """Prints each failing program, and returns how many programs had each verdict."""
     counts = collections.Counter()
     while (done := counts.total()) < len(seeds):
-        counts.update(_batch(seeds[done : done + BATCH]))
+        counts.update(_batch(generate, seeds[done : done + BATCH]))
         print(f"# {counts.total()} programs run: {dict(counts)}", flush=True)
     return counts

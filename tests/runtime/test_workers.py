@@ -17,7 +17,7 @@ from fuse.ir.call import IsArray
 from fuse.ir.program import Launch
 from fuse.ir.target import AARCH64
 from fuse.runtime.library import runtime_text
-from fuse.runtime.workers import PARALLEL_NS, ROUND_NS, SCRATCH_SLACK, WAKE_NS
+from fuse.runtime.workers import PARALLEL_NS, ROUND_NS, SCRATCH_GAP, WAKE_NS
 from tests.runtime.handmade import N, Recorder, X, buffer, in_new_process, kernel, scale_variant, variant
 
 LONG = 10**7
@@ -88,7 +88,7 @@ def test_each_thread_has_the_same_share_and_its_own_scratch(threads, count):
     time.sleep(0.01)  # Lets the workers fall asleep.
     assert function(table(count))[:, 1].tolist() == first[:, 1].tolist()
     assert first[0, 1] == threading.get_ident() and len(set(first[:, 1])) == count
-    assert not (first[:, 2] % 64).any() and np.diff(np.sort(first[:, 2])).min() >= 1000 + SCRATCH_SLACK
+    assert not (first[:, 2] % 64).any() and np.diff(np.sort(first[:, 2])).min() >= 1000 + SCRATCH_GAP
 
 
 def test_a_worker_misses_none_of_a_run_of_equal_jobs(threads):

@@ -38,7 +38,7 @@ def _next_tile(loop: TileLoop, target: Target) -> Iterator[tuple[Nest, Ahead]]:
             seen.add(load.buffer)
             # Several passes over a small tile wait even for the last-level cache; a large one would be evicted.
             size, far_bytes = estimate(load.buffer.bytes), target.l3_bytes // 8
-            is_small = len(loop.nests) > 1 and size <= tiles * target.l1_bytes
+            is_small = len(alike) > 1 and max(map(_cost, alike)) >= LEAST_COST / 2 and size <= tiles * target.l1_bytes
             # If a symbolic array turns out to fit in cache, each line is asked for as it is read anyway.
             distance = piecewise(load.buffer.bytes - (target.l2_bytes if is_small else far_bytes), step * tile.size, 0)
             is_dense = estimate(product(nest.spans)) == estimate(step * tile.size) and not lookups(load.index)

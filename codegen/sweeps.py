@@ -79,6 +79,8 @@ def _unrolled(sweep: Sweep) -> Sweep | None:
     if sweep.kind not in ("map", "fold") or work.cost * math.prod(map(length, short)) > MAX_UNROLLED_COST:
         return None
     long = [loop for loop in sweep.loops if not _is_short(loop)]
+    if len(long) > 1 and any(statement.combiner == "dot" for statement in work.statements):
+        return None  # A matrix product gains more from its register tile.
     for loop in short:
         work = work.repeated([{loop.axis: position} for position in range(length(loop))], loop.is_inner)
     loops = [loop._replace(axis=Axis(number, loop.axis.stop)) for number, loop in enumerate(long)]

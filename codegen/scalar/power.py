@@ -33,17 +33,25 @@ _MOST_FACTORS = 64
 def _by_products(x: Value, exponent: float) -> Value:
     """For a whole or half exponent other than zero."""
     whole, half = divmod(abs(exponent), 1)
-    factors = [sqrt(x.eq(-math.inf).select(math.inf, x))] if half else []
-    numerator = x.like(1)
-    if exponent < -1:
-        # Scaling one factor keeps the divisor normal for as long as the quotient is finite and not zero.
-        numerator = choose(absolute(x) > 1, 2.0 ** -(limits(x).nmant + 2), 4, x)
-        factors, whole = [*factors, x * numerator], whole - 1
-    if whole:
-        factors.append(repeated_product(x, int(whole)))
-    result = math.prod(factors[1:], start=factors[0])
-    result = numerator / result if exponent < 0 else result
-    return absolute(result) if half else result
+
+    def formula(is_extreme: bool) -> Value:
+        factors = [sqrt(x.eq(-math.inf).select(math.inf, x) if is_extreme else x)] if half else []
+        numerator, count = x.like(1), int(whole)
+        if exponent < -1:
+            # Scaling one factor keeps the divisor normal for as long as the quotient is finite and not zero.
+            numerator = choose(absolute(x) > 1, 2.0 ** -(limits(x).nmant + 2), 4, x) if is_extreme else numerator
+            factors, count = [*factors, x * numerator if is_extreme else x], count - 1
+        if count:
+            factors.append(repeated_product(x, count))
+        result = math.prod(factors[1:], start=factors[0])
+        result = numerator / result if exponent < 0 else result
+        return absolute(result) if half and is_extreme else result
+
+    if exponent >= -1:
+        return formula(is_extreme=True)
+    bound = 2.0 ** ((limits(x).maxexp - limits(x).nmant - 8) // -exponent)
+    is_rare = any_outside(x if half else absolute(x), 1 / bound, bound)
+    return x.function.replace_when(is_rare, [formula(is_extreme=False)], lambda: [formula(is_extreme=True)])[0]
 
 
 def _constant_power(x: Value, exponent: float) -> Value | None:

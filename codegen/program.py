@@ -49,6 +49,8 @@ def launch(loop: TileLoop, module: Module) -> Launch:
     """Add the loop's function to the module, named by its text so that equal loops share one."""
     routine = lower(loop, module.target)
     function = module.function(_PLACEHOLDER, None, [PTR, I64, I64, PTR])
+    # LLVM leaves spilled vectors unaligned, and one that straddles two pages slows its whole loop by half.
+    function.attributes = f"alignstack({module.target.vector_bytes}) "
     emit(routine, function)
     function.name = f"{_PLACEHOLDER}_{hashlib.sha256(str(function).encode()).hexdigest()[:16]}"
     module.functions[function.name] = module.functions.pop(_PLACEHOLDER)

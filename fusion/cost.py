@@ -19,7 +19,7 @@ HALO_RATIO, PARTIALS_RATIO = 8, 32
 
 CACHE_WAYS, STREAMS, PAGE_BYTES = 8, 16, 4096
 
-FEW_PLANES = 4
+FEW_PLANES, RUNS_APART = 4, 16
 
 REUSED_ROWS = 12
 """Rows of a product that share each load of the other operand: a whole number of register tiles."""
@@ -122,12 +122,26 @@ def least_tile(axis: SharedAxis, target: Target) -> int:
         if stage.kind == "fold" and tie.axis in stage.inner:
             count = {"deviance": 3, "argmax": 2, "argmin": 2}.get(stage.combiner or "", 1)
             partials = count * accesses(stage)[-1].bytes * estimate(stage.shape[tie.axis])
-            sizes.append(_rows_at_once(stage, min(steps_along(axis))) * partials // largest_access([stage]))
+            sizes.append(_rows_at_once(stage, min(steps_along(axis))) * partials // largest_access(list(axis)))
     return min(max(sizes), extent(axis))
 
 
 def most_tiles(group: Group, target: Target) -> float:
     return math.prod(extent(axis) / least_tile(axis, target) for axis in group.axes)
+
+
+def _interleaves_cores(group: Group, target: Target) -> bool:
+    """Whether a fold down an outer axis leaves only inner ones to share, on which a map writes too little.
+
+    A core's prefetcher overshoots each run, into lines that its neighbour is writing.
+    """
+    axis, largest = outermost_first(group)[0], largest_access(group.stages)
+    for stage in (stage for stage in group.stages if stage.kind == "map" and accesses(stage)[-1].bytes == largest):
+        step = accesses(stage)[-1].steps.get(axis[stage].axis, largest)
+        run = step * extent(axis)
+        if RUNS_APART * run <= largest and run < RUNS_APART * target.run_bytes * 4:
+            return any(other.kind == "fold" for other in group.stages)
+    return False
 
 
 def objection(group: Group, target: Target) -> str | None:
@@ -140,6 +154,8 @@ def objection(group: Group, target: Target) -> str | None:
     # What a stage reads all over again for each position on some axis is no part of one tile.
     own = (a.bytes for s in group.stages for a in accesses(s) if len(a.steps) == len(s.shape) or a is accesses(s)[-1])
     held = max(own) / tiles
+    if work >= 2 * target.grain and group.axes and _interleaves_cores(group, target):
+        return "the cores would take turns at short runs of one array"
     if (
         held <= target.l2_bytes / 2
         and tiles >= min(target.cores, work // target.grain)

@@ -106,5 +106,8 @@ def _rounded(axis: SharedAxis, size: int, is_known: bool, target: Target) -> int
     else:
         unit = 8 if any(stage.kind == "scan" for stage in axis) else 1
     if is_known:
-        size = math.ceil(extent(axis) / math.ceil(extent(axis) / size))
+        count = math.ceil(extent(axis) / size)
+        # Few tiles must also be shared evenly.
+        count += -count % target.cores if target.cores < count < 16 * target.cores else 0
+        size = math.ceil(extent(axis) / count)
     return math.ceil(size / unit) * unit

@@ -10,11 +10,9 @@ from benchmarks.alternation import Comparison
 from benchmarks.options import filtering_parser, positive
 from benchmarks.process import Conditions, EngineError, EngineProcess
 from benchmarks.report import figure
-from benchmarks.sweep.case import SIZES, Case
+from benchmarks.sweep.case import ALLOWANCE, SIZES, Case, is_slower
 from benchmarks.sweep.cases import all_cases
 from benchmarks.tables import markdown, show
-
-ALLOWANCE = 1e-6  # seconds by which a call may be slower than NumPy's
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -41,15 +39,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     show(conditions, blocks, failures)
 
 
-def _is_slower(result: Comparison) -> bool:
-    return result.fuse > result.numpy + ALLOWANCE
-
-
 def _worst(results: dict[Case, Comparison], count: int | None) -> str:
     # A poor ratio within the allowance is only the cost of a call, so it ranks below every real loss.
-    ranked = sorted(results.items(), key=lambda item: (not _is_slower(item[1]), item[1].speedup))
+    ranked = sorted(results.items(), key=lambda item: (not is_slower(item[1]), item[1].speedup))
     rows = [
-        [case.name, figure(r.numpy * 1e6), figure(r.fuse * 1e6), f"{r.speedup:.2f}x", "SLOWER" * _is_slower(r)]
+        [case.name, figure(r.numpy * 1e6), figure(r.fuse * 1e6), f"{r.speedup:.2f}x", "SLOWER" * is_slower(r)]
         for case, r in ranked[:count]
     ]
     return markdown(["Case", "numpy µs", "fuse µs", "vs numpy", f"by over {ALLOWANCE * 1e6:g} µs"], rows)
@@ -59,7 +53,7 @@ def _means(results: dict[Case, Comparison]) -> str:
     def row(label: str, cases: Sequence[Case]) -> list[str]:
         by_size = [[results[case].speedup for case in cases if case.size == size] for size in SIZES]
         means = [f"{statistics.geometric_mean(ratios):.2f}x" if ratios else "-" for ratios in by_size]
-        return [label, *means, f"{sum(_is_slower(results[case]) for case in cases)} of {len(cases)}"]
+        return [label, *means, f"{sum(is_slower(results[case]) for case in cases)} of {len(cases)}"]
 
     families = dict.fromkeys(case.family for case in results)
     rows = [row(family, [case for case in results if case.family == family]) for family in families]

@@ -9,10 +9,12 @@ import numpy as np
 
 from benchmarks.alternation import Comparison, compare
 from benchmarks.engines import Array, Function
+from benchmarks.timing import MIN_SAMPLES, MIN_SECONDS
 
 Shape = tuple[int, ...]
 
 FALLBACK = "fallback"  # the family that may run in NumPy, since the sizes of its results depend on data
+ALLOWANCE = 1e-6  # seconds by which a call may be slower than NumPy's
 SAMPLES, SECONDS = 3, 0.001
 SIZES = {"small": 1000, "large": 2_000_000}
 DTYPES = {
@@ -31,6 +33,10 @@ STYLES = {
     "method": ("self, {names}", "model.f({names})"),
     "dict": ("params", "f(params)"),
 }
+
+
+def is_slower(result: Comparison) -> bool:
+    return result.fuse > result.numpy + ALLOWANCE
 
 
 class Case(NamedTuple):
@@ -53,9 +59,11 @@ class Case(NamedTuple):
     def measure(self) -> Comparison:
         operands = self._operands()
         function, bind = self._function(list(operands)), self._binder(operands)
-        return compare(
-            function, list(operands.values()), SAMPLES, SECONDS, bind, strict=self.family not in (FALLBACK, "extern")
-        )
+        is_strict = self.family not in (FALLBACK, "extern")
+        timed = functools.partial(compare, function, list(operands.values()), bind=bind, strict=is_strict)
+        quick = timed(SAMPLES, SECONDS)
+        # A millisecond is enough to see a gain, but not to tell a loss from a tie.
+        return timed(MIN_SAMPLES, MIN_SECONDS) if is_slower(quick) else quick
 
     def _operands(self) -> dict[str, Array]:
         width = self.width or math.isqrt(SIZES[self.size]) // 8 * 8 + 8

@@ -13,8 +13,7 @@ from benchmarks.sweep.case import DTYPES, FALLBACK, LAYOUTS, SIZES, STYLES, Case
 FLOAT_FAMILIES = {
     "reduction": """
         cube.sum(axis=1) ;; cube.max(axis=(0, 2)) ;; x.std(axis=0) ;; x.var(axis=1) ;; x.mean() ;; np.ptp(x, axis=1)
-        (x > 0.95).any() ;; (x > 0.5).any() ;; (x > 0).all(axis=0) ;; np.count_nonzero(mask)
-        np.nanmean(x, axis=0)""",
+        (x > 0.95).any() ;; (x > 0.5).any() ;; (x > 0).all(axis=0) ;; np.nanmean(x, axis=0)""",
     "view": """
         x.T ;; x.T.copy() ;; x + t.T ;; x.copy() ;; x[::-1] + y ;; x[:, ::-1].copy() ;; v[::-1] * w ;; v[::2] + v[1::2]
         x[::3, ::3].copy() ;; x.T.ravel() ;; cube.transpose(2, 0, 1).copy() ;; x * row + column""",
@@ -41,7 +40,9 @@ FLOAT_FAMILIES = {
         np.select([x < 0.3, x < 0.6], [x, y]) ;; np.zeros_like(x) ;; np.ones_like(x) ;; v + np.linspace(0, 1, len(v))
         np.sinc(x) ;; np.trace(x) ;; np.ldexp(v, bins) ;; (x * 255).astype(np.uint8) ;; x.astype(np.float16)""",
     FALLBACK: "np.bincount(bins) ;; np.bincount(bins, v) ;; x[mask]",
-    "extern": "np.sort(v) ;; np.sort(x * y, axis=1) + 1 ;; np.argsort(x, axis=1) ;; x - np.median(x, axis=0)",
+    "extern": """
+        np.sort(v) ;; np.sort(x * y, axis=1) + 1 ;; np.argsort(x, axis=1) ;; x - np.median(x, axis=0)
+        np.count_nonzero(mask) ;; mask.argmax() ;; mask.argmax(axis=1)""",
 }
 # Those whose loops depend most on the width and the layout.
 SHAPE_SENSITIVE = (
@@ -77,7 +78,7 @@ def _folds() -> Iterator[Case]:
     for axis in (None, 0, 1):
         yield from _cases("reduction", f"x.sum(axis={axis})", "bool u8 i64 f32 f64 c64")
         yield from _cases("reduction", f"x.max(axis={axis})", "u8 i32 f16 f32 f64")
-        yield from _cases("arg-reduction", f"x.argmax(axis={axis})", "bool i32 f32")
+        yield from _cases("arg-reduction", f"x.argmax(axis={axis})", "bool " * (axis == 0) + "i32 f32")
         yield from _cases("arg-reduction", f"x.argmin(axis={axis})", "f64")
         yield from _cases("scan", f"x.cumsum(axis={axis})", "i64 f32 f64")
     for axis in (0, 1):

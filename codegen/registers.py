@@ -4,9 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fuse.codegen.builder import F32
 from fuse.codegen.schedule import MAX_UNROLLED_COST, TURNED_COST, Schedule, access_cost, crossing, length
 from fuse.codegen.work import Loop, Work
+from fuse.ir import ops
 from fuse.ir.index import Axis, atoms, substitute
+from fuse.ir.stage import Compute
 from fuse.ir.target import Target
 
 PLAIN_SUM_STEPS = 32
@@ -14,6 +17,7 @@ PLAIN_SUM_STEPS = 32
 
 MAX_LANES = 64
 STENCIL_ROWS = 4
+NARROW_CHAINS = {"exp", "log"}
 LIGHT_COST, HEAVY_COST = 16, 300
 """A light body waits on its loads and its accumulator; a heavy one has enough to do without being widened."""
 
@@ -64,9 +68,18 @@ def _registers_per_value(work: Work) -> int:
     return 2 if any(term.dtype.kind == "c" for term in work.terms) else 1
 
 
+def _is_narrow_chain(work: Work) -> bool:
+    """Whether all the long formulas are ones whose steps wait for each other and keep few values alive."""
+    computed = [term for term in work.terms if isinstance(term, Compute)]
+    costly = {term.op for term in computed if ops.cost(term.op, F32) > ops.cost("divide", F32)}
+    return bool(costly) and costly <= NARROW_CHAINS and _registers_per_value(work) == 1
+
+
 def _widening(work: Work, schedule: Schedule, vector: Loop, target: Target) -> int:
-    """Four registers for each value, unless an access needs shuffles, which multiply beyond 16 bytes."""
+    """Four registers for each value, or eight for a narrow chain, unless shuffles would multiply beyond 16 bytes."""
     widening = (4 if target.vector_bytes > 16 else 2) // _registers_per_value(work)
+    if target.vector_bytes == 32 and _is_narrow_chain(work) and length(vector) >= 32 * schedule.lanes:
+        widening *= 2
     for access in (*work.loads, *work.targets):
         if access_cost(access, schedule) > 1:
             widening = max(1, min(widening, 16 // (access.dtype.itemsize * schedule.lanes)))

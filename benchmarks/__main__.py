@@ -1,8 +1,11 @@
 """Times the workloads on fuse, NumPy and the installed peers, and prints a Markdown table per size."""
 
 import argparse
+import contextlib
 import importlib.util
-from collections.abc import Sequence
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks import harness, machine, report
@@ -17,8 +20,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = _parse(argv)
     problems = [Problem(workload, size) for size in options.sizes for workload in options.workloads]
     conditions = Conditions(options.allocator, options.threads)
-    results = harness.run(problems, options.engines, options.rounds, conditions)
+    with _busy_core() if options.busy else contextlib.nullcontext():
+        results = harness.run(problems, options.engines, options.rounds, conditions)
     setup = machine.describe(options.engines, options.rounds, conditions)
+    setup["Settings"] += ", one core busy" * options.busy
     print(report.to_markdown(results, setup))
     if options.json:
         options.json.write_text(report.to_json(results, setup))
@@ -26,6 +31,15 @@ def main(argv: Sequence[str] | None = None) -> None:
         from benchmarks.plot import draw
 
         draw(results, options.plot)
+
+
+@contextlib.contextmanager
+def _busy_core() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
+        try:
+            yield
+        finally:
+            spinner.kill()
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -37,6 +51,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--engines", nargs="+", choices=ENGINES, help="default: all that are installed")
     add("--rounds", type=positive, default=3, metavar="N", help="the best one counts (default: %(default)s)")
     add_conditions(parser)
+    add("--busy", action="store_true", help="keep one core busy with another process")
     add("--json", type=output_file, metavar="FILE", help="also write every round's time, in seconds")
     add("--plot", type=output_file, metavar="FILE.png", help="also draw the speed-ups over the fastest peer")
     options = parser.parse_args(argv)

@@ -72,7 +72,7 @@ class TileLoop:
 
 @dataclass(frozen=True)
 class Kernel:
-    """One main loop. Set-up before it packs or precomputes what no tile changes; a finish combines partials."""
+    """One main loop. Set-up before it precomputes what no tile changes; a finish combines partials."""
 
     loops: tuple[TileLoop, ...]
 

@@ -61,7 +61,10 @@ def lower(loop: TileLoop, target: Target) -> Routine:
 
 
 def _outlasts_tile(sweep: Sweep, loop: TileLoop) -> bool:
-    """Whether the sweep fills scratch with the same values for every tile along the last axis."""
+    """Whether the sweep fills scratch with the same values for every tile along the last axis.
+
+    Scratch has one writer, so such a sweep can go before all the others.
+    """
     bounds = (end for one in sweep.loops for end in (one.start, one.stop))
     return (
         bool(loop.axes)

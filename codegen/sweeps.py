@@ -8,6 +8,7 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from fuse.codegen.prefetch import prefetches
+from fuse.codegen.registers import PLAIN_SUM_STEPS
 from fuse.codegen.schedule import MAX_INTERLEAVE, MAX_UNROLLED_COST, Schedule, choose_schedule, known_length, length
 from fuse.codegen.work import Loop, Statement, Work, collapsed, work_of
 from fuse.ir import ops
@@ -98,8 +99,9 @@ def _folded(work: Work) -> Work:
         if statement.combiner and statement.op == "add":
             # The identity decides the sign of a sum of zeros.
             values.insert(0, body.number(ops.identity("add", statement.dtype), statement.dtype))
-        total = reduce(partial(_combined, body, statement.op), values)
-        statements.append(Statement((total,), statement.targets, None))
+        combined = partial(reduce, partial(_combined, body, statement.op))
+        sums = [combined(values[k : k + PLAIN_SUM_STEPS]) for k in range(0, len(values), PLAIN_SUM_STEPS)]
+        statements.append(Statement((combined(sums),), statement.targets, None))
     return Work.of(body, statements, work.ahead)
 
 
@@ -112,7 +114,8 @@ def _combined(body: Body, op: str, total: int, value: int) -> int:
 
 def _joined(first: Sweep, second: Sweep) -> Sweep | None:
     """Both in one pass, if each point of the second needs only what the same point of the first makes."""
-    if first.kind != "map" or [loop[:4] for loop in first.loops] != [loop[:4] for loop in second.loops]:
+    ours, theirs = ([(loop.axis, loop.start, loop.stop) for loop in sweep.loops] for sweep in (first, second))
+    if first.kind != "map" or ours != theirs:
         return None
     body = Body()
     places = body.include(first.work.terms)

@@ -181,9 +181,9 @@ class Vectors:
         return [values[load] for load in loads]
 
     def _scattered(self, buffer: Buffer, address: Index) -> list[Place]:
-        """One place for all lanes, or one for each: before AVX-512, scalar addresses are the quicker to use."""
+        """One place for all lanes, or one for each."""
         lanes, axis = self.lanes, self._vector_axis(address)
-        if lanes.active or not axis or self.target.vector_bytes == 64:
+        if lanes.active or not axis or self.target.has_gathers(buffer.dtype):
             return [Place(buffer, self.index(address), 0, self.mask())]
         self.lanes = Lanes()
         places = [self.place(buffer, substitute(address, {axis: axis.expr + k})) for k in range(lanes.width)]

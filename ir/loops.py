@@ -10,7 +10,7 @@ from fuse.ir.ops import INT64, Array, DType
 from fuse.ir.program import Buffer
 
 KEPT = Buffer("kept", INT64, (1,), (1,))
-"""The first word of scratch, if a routine has it: one more than the first tile that the rest was filled for."""
+"""The first word of scratch, if a routine has it: which run of tiles the rest was filled for, or zero."""
 
 
 @dataclass(eq=False)

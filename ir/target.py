@@ -43,8 +43,13 @@ class Target:
         return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
 
     def block_lanes(self, dtype: DType) -> int:
-        """How many lanes one instruction can shuffle freely: before AVX-512, those in each 16 bytes."""
-        return (64 if self.vector_bytes == 64 else 16) * (2 if dtype.kind == "c" else 1) // dtype.itemsize
+        """How many lanes are shuffled together cheaply: those in 16 bytes, or with AVX-512 up to 16 of any size."""
+        size = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+        return min(16, (64 if self.vector_bytes == 64 else 16) // size)
+
+    def has_gathers(self, dtype: DType) -> bool:
+        """Whether one instruction reads scattered lanes faster than scalar loads do."""
+        return self.vector_bytes == 64 and dtype.itemsize >= 4
 
     @property
     def registers(self) -> int:

@@ -35,7 +35,7 @@ def lower(loop: TileLoop, target: Target) -> Routine:
 
     def write(sweeps: Sequence[tuple[Sweep, Schedule]], *_: object) -> list[Value]:
         for (work, _loops, kind), schedule in sweeps:
-            nest = NestWriter(vectors, with_register_tile(work, schedule, kind, target), kind, large)
+            nest = NestWriter(vectors, with_register_tile(work, schedule, kind), kind, large)
             writer.scope(partial(nest.write, work))
         return []
 

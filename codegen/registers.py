@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fuse.codegen.builder import F32
-from fuse.codegen.schedule import MAX_UNROLLED_COST, TURNED_COST, Schedule, access_cost, crossing, length
+from fuse.codegen.schedule import MAX_UNROLLED_COST, Schedule, access_cost, crossing, length
 from fuse.codegen.work import Loop, Work
 from fuse.ir import ops
 from fuse.ir.index import Axis, atoms, substitute
@@ -22,7 +22,8 @@ LIGHT_COST, HEAVY_COST = 16, 300
 """A light body waits on its loads and its accumulator; a heavy one has enough to do without being widened."""
 
 
-def with_register_tile(work: Work, schedule: Schedule, kind: str, target: Target) -> Schedule:
+def with_register_tile(work: Work, schedule: Schedule, kind: str) -> Schedule:
+    target = schedule.target
     vector = next((loop for loop in schedule.loops if loop.axis == schedule.vector), None)
     inner = [loop for loop in schedule.loops if loop.is_inner]
     others = [loop for loop in reversed(schedule.loops) if not loop.is_inner and loop is not vector]
@@ -32,7 +33,7 @@ def with_register_tile(work: Work, schedule: Schedule, kind: str, target: Target
 
     is_light_fold = kind == "fold" and cost <= LIGHT_COST
     sharing = [loop for loop in others if is_light_fold and _shares_operand(work, loop, inner)]
-    turned = [access for access in (*work.loads, *work.targets) if access_cost(access, schedule) == TURNED_COST]
+    turned = [access for access in (*work.loads, *work.targets) if crossing(access, schedule)]
     across = crossing(turned[0], schedule) if turned and kind != "update" else None
     side = min(schedule.lanes, target.block_lanes(turned[0].dtype)) if turned else 1
     if sharing and vector:

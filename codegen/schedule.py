@@ -19,9 +19,6 @@ FOLDED_PRODUCT = 1.3
 
 LOOP_COST, SCAN_STEP_COST, GATHER_COST, SCATTER_COST = 4, 2, 2, 2.5
 
-TURNED_COST = 3.5
-"""Of each vector in a square that is moved by rows and turned in registers."""
-
 
 @dataclass(frozen=True)
 class Schedule:
@@ -30,6 +27,7 @@ class Schedule:
     unrolled: tuple[Loop, ...]
     vector: Axis | None
     lanes: int
+    target: Target
     widening: int = 1
     """How many machine vectors the main loop takes at once, so that independent instructions interleave."""
     copies: dict[Axis, int] = field(default_factory=dict)
@@ -89,7 +87,7 @@ def _candidates(work: Work, loops: Sequence[Loop], kind: str, target: Target) ->
         inner = [loop for loop in rest if loop and loop.is_inner]
         order = [*(loop for loop in loops if loop.is_inner), *parallel] if kind == "update" else parallel + inner
         fitted = min(lanes, 1 << (length(vector) - 1).bit_length()) if vector else 1
-        yield Schedule(tuple(order), tuple(unrolled), vector.axis if vector else None, fitted)
+        yield Schedule(tuple(order), tuple(unrolled), vector.axis if vector else None, fitted, target)
 
 
 def _unrolled(work: Work, loops: Sequence[Loop], vector: Loop | None, kind: str) -> list[Loop]:
@@ -134,11 +132,19 @@ def access_cost(load: Load, schedule: Schedule, is_store: bool = False, has_neig
         cost: float = 1 if step in (0, 1) else 1 + abs(step)
     else:
         cost = schedule.lanes * (SCATTER_COST if is_store else GATHER_COST)
-    return min(cost, TURNED_COST) if step is not None and (has_neighbour or crossing(load, schedule)) else cost
+    across = crossing(load, schedule)
+    if step is None or not (has_neighbour or across):
+        return cost
+    side = min(schedule.lanes, schedule.target.block_lanes(load.dtype))
+    # A fold or scan cannot end with a square that overlaps the last.
+    left_over = length(across) % side / length(across) if across and across.is_inner else 0
+    return min(cost, (1 - left_over) * (1.5 + math.log2(side)) + left_over * cost)
 
 
 def crossing(access: Load, schedule: Schedule) -> Loop | None:
     """A loop along which each lane's elements are neighbours, so that squares of them can be moved and turned."""
+    if schedule.vector is None or stride(access.address, schedule.vector) in (None, -1, 0, 1):
+        return None
     long = (loop for loop in schedule.loops if loop.axis != schedule.vector and length(loop) >= schedule.lanes)
     return next((loop for loop in long if stride(access.address, loop.axis) == 1), None)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fuse.codegen.builder import Value
-from fuse.codegen.scalar.floats import fma
+from fuse.codegen.scalar.floats import corrected_quotient, fma
 from fuse.ir import loops
 from fuse.ir.ops import DType
 
@@ -63,9 +63,7 @@ def divide_by_constant(a: Value, divisor: float) -> Value:
     if parts := _exact_reciprocal(divisor, a.dtype):
         return fma(a, parts[0], a * parts[1])
     reciprocal = float(1 / a.dtype.type(divisor))
-    quotient = a * reciprocal
-    # With the remainder negated, a zero keeps its sign.
-    return fma(-fma(quotient, divisor, -a), reciprocal, quotient)
+    return corrected_quotient(a, divisor, a * reciprocal, reciprocal)
 
 
 def _exact_reciprocal(divisor: float, dtype: DType) -> tuple[float, float] | None:

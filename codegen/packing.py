@@ -12,8 +12,8 @@ from fuse.codegen.schedule import access_cost, choose_schedule, length
 from fuse.codegen.work import flattened, work_of
 from fuse.fusion.placement import aligned_rows
 from fuse.ir.index import Axis, atoms, compose, dense_strides, estimate, positions, product, stride
-from fuse.ir.plan import Kernel, Nest, Plan, Step, TileLoop
-from fuse.ir.program import Buffer, Repeated
+from fuse.ir.plan import Nest, TileLoop
+from fuse.ir.program import Buffer
 from fuse.ir.stage import Load, Stage, Term, lookups
 from fuse.ir.target import Target
 
@@ -24,26 +24,17 @@ MAX_CACHES = 4
 """The largest copy, in second-level caches."""
 
 
-def with_packing(plan: Plan, target: Target) -> Plan:
-    def packed(step: Step) -> Step:
-        if isinstance(step, Repeated):
-            return step.with_steps(map(packed, step.steps))
-        return Kernel(tuple(_packing(loop, target) for loop in step.loops)) if isinstance(step, Kernel) else step
-
-    return replace(plan, steps=tuple(map(packed, plan.steps)))
-
-
-def _packing(loop: TileLoop, target: Target) -> TileLoop:
+def with_packing(loop: TileLoop, target: Target) -> TileLoop:
     nests: list[Nest] = []
     copies: dict[object, Buffer] = {}
     for nest in loop.nests:
         packs: dict[Term, Term] = {}
         for load, axes in _worth_packing(nest, loop, target):
-            copy = _copy(load, axes, nest, len(copies), target)
+            copy, packed = copy_of(load, axes, nest, f"packed{len(copies)}", target)
             (stage,) = copy.stages
             buffer = copies.setdefault((stage.shape, stage.body, copy.ranges), stage.store.buffer)
             nests += [copy] * (buffer is stage.store.buffer)
-            packs[load] = Load(buffer, tuple(axis.expr - nest.ranges[axis.number][0] for axis in axes))
+            packs[load] = replace(packed, buffer=buffer)
         change = partial(_replaced, packs=packs)
         stages = tuple(stage.rewritten(change, store=stage.store) for stage in nest.stages) if packs else nest.stages
         nests.append(replace(nest, stages=stages))
@@ -58,7 +49,7 @@ def _axes(load: Load) -> list[Axis]:
     return sorted((atom for atom in atoms(load.address) if isinstance(atom, Axis)), key=lambda axis: axis.number)
 
 
-def _reuse(load: Load, nest: Nest, loop: TileLoop, target: Target) -> float:
+def reuse_of(load: Load, nest: Nest, loop: TileLoop, target: Target) -> float:
     """How often a thread would read each element of its copy; zero if there can be none."""
     axes = _axes(load)
     spans = [max(1, min(estimate(span), estimate(whole))) for span, whole in zip(nest.spans, nest.stages[0].shape)]
@@ -77,7 +68,7 @@ def _reuse(load: Load, nest: Nest, loop: TileLoop, target: Target) -> float:
 def _worth_packing(nest: Nest, loop: TileLoop, target: Target) -> Iterator[tuple[Load, list[Axis]]]:
     """Each such load, with its axes in the order that the copy should have."""
     loads = (term for stage in nest.stages for term in stage.body if isinstance(term, Load))
-    reuse = {load: times for load in loads if (times := _reuse(load, nest, loop, target)) >= MIN_REUSE}
+    reuse = {load: times for load in loads if (times := reuse_of(load, nest, loop, target)) >= MIN_REUSE}
     if not reuse:
         return
     work, loops = work_of(nest, ())
@@ -98,14 +89,15 @@ def _worth_packing(nest: Nest, loop: TileLoop, target: Target) -> Iterator[tuple
                 yield load, [*others, vector.axis]
 
 
-def _copy(load: Load, axes: list[Axis], reader: Nest, number: int, target: Target) -> Nest:
-    """The nest that copies what a tile's `reader` loads."""
+def copy_of(load: Load, axes: list[Axis], reader: Nest, suffix: str, target: Target) -> tuple[Nest, Load]:
+    """The nest that copies what a tile's `reader` loads, and the reader's load of the copy."""
     shape = tuple(axis.stop for axis in axes)
     ranges = tuple(reader.ranges[axis.number] for axis in axes)
     spans, least = (tuple(sizes[axis.number] for axis in axes) for sizes in (reader.spans, reader.least))
     padded = aligned_rows(spans, range(len(spans)), load.dtype.itemsize, target)
-    buffer = Buffer(f"{load.buffer.name}_packed{number}", load.dtype, padded, dense_strides(padded))
+    buffer = Buffer(f"{load.buffer.name}_{suffix}", load.dtype, padded, dense_strides(padded))
     moved = dict(zip(axes, positions(shape)))
     source = Load(load.buffer, compose(load.index, [moved.get(axis, 0) for axis in reader.stages[0].axes]))
     store = Load(buffer, tuple(position - start for position, (start, _) in zip(positions(shape), ranges)))
-    return Nest((Stage("map", shape, (source,), store, reader.stages[0].line),), ranges, spans, least)
+    copy = Nest((Stage("map", shape, (source,), store, reader.stages[0].line),), ranges, spans, least)
+    return copy, Load(buffer, tuple(axis.expr - start for axis, (start, _) in zip(axes, ranges)))

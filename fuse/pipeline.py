@@ -2,6 +2,7 @@
 
 from fuse.codegen.packing import with_packing
 from fuse.codegen.program import generate
+from fuse.codegen.quotients import with_quotients
 from fuse.fusion.plan import make_plan
 from fuse.fusion.stages import to_stages
 from fuse.ir.graph import Graph
@@ -14,7 +15,7 @@ from fuse.ir.verify import verify_graph, verify_steps
 def plan_graph(graph: Graph, target: Target) -> Plan:
     verify_graph(graph)
     stages = to_stages(graph)
-    plan = with_packing(make_plan(stages, target), target)
+    plan = make_plan(stages, target).with_loops(lambda loop: with_quotients(with_packing(loop, target), target))
     verify_steps(plan)
     return plan
 

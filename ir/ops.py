@@ -67,6 +67,14 @@ SPECIAL_COSTS = {"erf": 30, "erfc": 48, "ndtr": 48, "expit": 26, "logit": 36}
 """The ops that are ufuncs of `scipy.special`, for real floats."""
 
 
+MODERATE = 2.0**30
+"""With a divisor within this factor of 1, and a quotient within its square, no step of a division leaves the range."""
+
+
+def _moderate_reciprocal(x: Array) -> Array:
+    return np.where((abs(x) > 1 / MODERATE) & (abs(x) < MODERATE), 1 / x, np.nan)
+
+
 def _from_scipy(name: str) -> Callable[[Array], Any]:
     """A graph has such an op only if the user's program has imported SciPy."""
     return lambda x: getattr(importlib.import_module("scipy.special"), name)(x)
@@ -89,6 +97,9 @@ OPS = {
         Op("exponent", lambda x: np.frexp(x)[1], 6),
         # Only folds and the compiler's own formulas may use it: it rounds once or twice, as the target likes.
         Op("multiply_add", lambda a, b, c: a * b + c, 1),
+        # A quotient is a division that is also given its divisor's moderate reciprocal.
+        Op("moderate_reciprocal", _moderate_reciprocal, 8),
+        Op("quotient", lambda a, b, _: a / b, 6),
         Op("copy", np.asarray, 0),
         Op("cast", np.asarray, 1),
         Op("bitcast", np.asarray, 0),

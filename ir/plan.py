@@ -1,8 +1,8 @@
 """Plans: stages grouped into kernels, each a parallel loop over tiles."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from fuse.ir.graph import Line
@@ -104,6 +104,14 @@ class Plan:
     steps: tuple[Step, ...]
     outputs: tuple[Buffer, ...]
     refusals: tuple[Refused, ...]
+
+    def with_loops(self, change: Callable[[TileLoop], TileLoop]) -> "Plan":
+        def changed(step: Step) -> Step:
+            if isinstance(step, Repeated):
+                return step.with_steps(map(changed, step.steps))
+            return Kernel(tuple(map(change, step.loops))) if isinstance(step, Kernel) else step
+
+        return replace(self, steps=tuple(map(changed, self.steps)))
 
     @property
     def kernels(self) -> list[Kernel]:

@@ -11,6 +11,8 @@ from fuse.codegen.scalar import floats
 from fuse.codegen.scalar.casts import F16, cast
 from fuse.codegen.scalar.floats import absolute, at_least, at_most, bits, choose, copysign, floor, isnan, limits
 from fuse.codegen.scalar.pairs import residual
+from fuse.codegen.scalar.rarities import any_outside, halves, is_wide
+from fuse.ir.ops import MODERATE
 
 
 def _divide(a: Value, b: Value) -> Value:
@@ -19,6 +21,21 @@ def _divide(a: Value, b: Value) -> Value:
         if abs(mantissa) == 0.5 and abs(exponent) < -limits(b).minexp:
             return a * (1 / float(b.constant))
     return a / b
+
+
+def _moderate_reciprocal(x: Value) -> Value:
+    return ((absolute(x) > 1 / MODERATE) & (absolute(x) < MODERATE)).select(1 / x, math.nan)
+
+
+def _quotient(a: Value, b: Value, reciprocal: Value) -> Value:
+    """`a / b`. Half of a wide vector is multiplied instead, and one correction of that gives the same bits."""
+    if not is_wide(a):
+        return a / b
+    (a, other_a), (b, other_b), (reciprocal, _) = map(halves, (a, b, reciprocal))
+    guess, divided = a * reciprocal, other_a / other_b
+    corrected = floats.corrected_quotient(a, b, guess, reciprocal)
+    is_rare = any_outside(absolute(guess), MODERATE**-2, MODERATE**2)
+    return a.function.replace_when(is_rare, [corrected], lambda: [a / b])[0].shuffle(range(2 * a.lanes), divided)
 
 
 def _extreme(relation: str, a: Value, b: Value) -> Value:
@@ -97,6 +114,8 @@ ARITHMETIC_OPS: dict[str, Callable[..., Value]] = {
     "multiply": operator.mul,
     "multiply_add": floats.fma,
     "divide": _divide,
+    "moderate_reciprocal": _moderate_reciprocal,
+    "quotient": _quotient,
     "negative": operator.neg,
     "absolute": absolute,
     "sqrt": floats.sqrt,

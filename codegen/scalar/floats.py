@@ -74,6 +74,11 @@ def fma(a: Value, b: Operand, c: Operand) -> Value:
     return a.intrinsic("fma", b, c) if a.function.target.has_fma else a * b + c
 
 
+def corrected_quotient(a: Value, b: Operand, guess: Value, reciprocal: Operand) -> Value:
+    """The rounded `a / b` from `guess = a * reciprocal`, by Markstein's step. If `b > 0`, a zero keeps its sign."""
+    return fma(-fma(guess, b, -a), reciprocal, guess)
+
+
 def horner(x: Value, coefficients: Sequence[float]) -> Value:
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:

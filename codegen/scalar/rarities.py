@@ -7,11 +7,11 @@ import numpy as np
 from fuse.codegen.builder import I32, U32, Value
 
 
-def _halves(x: Value) -> tuple[Value, Value]:
+def halves(x: Value) -> tuple[Value, Value]:
     return x.shuffle(range(x.lanes // 2)), x.shuffle(range(x.lanes // 2, x.lanes))
 
 
-def _is_wide(x: Value) -> bool:
+def is_wide(x: Value) -> bool:
     return x.lanes * x.dtype.itemsize > x.function.target.vector_bytes
 
 
@@ -20,8 +20,8 @@ def _upper_word(number: float, like: Value) -> int:
 
 
 def _any_reaches(words: Value, per_lane: int, bound: int) -> Value:
-    while _is_wide(words):
-        words, others = _halves(words)
+    while is_wide(words):
+        words, others = halves(words)
         words = words.intrinsic("umax" if words.dtype == U32 else "smax", others)
     return ((words if per_lane == 1 else words.shuffle(range(1, words.lanes, 2))) >= bound).any()
 
@@ -41,8 +41,8 @@ def any_above(x: Value, bound: float) -> Value:
 
 def outlined(formula: Callable[[Value], Value], x: Value) -> Value:
     """`formula(x)` as calls of a function for one register, which a module compiles once."""
-    if _is_wide(x):
-        low, high = (outlined(formula, half) for half in _halves(x))
+    if is_wide(x):
+        low, high = (outlined(formula, half) for half in halves(x))
         return low.shuffle(range(x.lanes), high)
     module, name = x.function.module, f"{formula.__name__}.{x.mangled}"
     if name not in module.functions:

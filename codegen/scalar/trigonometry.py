@@ -8,6 +8,7 @@ from fuse.codegen.scalar.coefficients import ASIN, ATAN, COS, COT, PI, SIN
 from fuse.codegen.scalar.floats import (
     absolute,
     at_least,
+    at_most,
     bits,
     choose,
     copysign,
@@ -18,6 +19,7 @@ from fuse.codegen.scalar.floats import (
     sqrt,
 )
 from fuse.codegen.scalar.pairs import ordered_sum, split_constant, where
+from fuse.codegen.scalar.rarities import any_above
 
 
 def _sine_and_cosine(r: Value) -> tuple[Value, Value]:
@@ -65,24 +67,27 @@ def _arctan_of_ratio(smaller: Value, larger: Value, eighths: Value) -> Value:
     """`eighths * π/4 + atan(smaller / larger)`, where the sum of the two sizes does not overflow."""
     # Past this ratio the angle is measured from the diagonal. The difference is then exact.
     steep = smaller >= larger * 0.55
-    t = steep.select(smaller - larger, smaller) / steep.select(smaller + larger, larger)
-    t = smaller.eq(larger).select(0, t)  # Two infinities.
+    t = (smaller - steep.select(larger, 0)) / (larger + steep.select(smaller, 0))
     square = t * t
-    eighths = steep.select(eighths + 1, eighths)
+    eighths += choose(steep, 1, 0, t)
     high, low = split_constant(PI / 4, t, spare_bits=2)
     return fma(eighths, high, t + fma(square * t, polynomial(square, ATAN), eighths * low))
 
 
 def arctan2(y: Value, x: Value) -> Value:
-    height, width = absolute(y), absolute(x)
-    tall = height > width
-    smaller = tall.select(width, height)
-    larger = at_least(tall.select(height, width), float(limits(x).smallest_subnormal))
-    huge = larger > float(limits(x).max) / 2
-    smaller, larger = (huge.select(size * 0.5, size) for size in (smaller, larger))
+    height, width, bound = absolute(y), absolute(x), float(limits(x).max) / 2
+    # A NaN in either stays in one of the two.
+    sizes = [at_most(height, width), at_least(at_least(width, height), float(limits(x).smallest_subnormal))]
+
+    def halved() -> list[Value]:
+        """Two infinities have the ratio 1."""
+        are_equal, is_huge = sizes[0].eq(sizes[1]), sizes[1] > bound
+        return [are_equal.select(1, is_huge.select(size * 0.5, size)) for size in sizes]
+
+    smaller, larger = x.function.replace_when(any_above(sizes[1], bound), sizes, halved)
     # Measured from the nearest axis, the angle may come out negated; the sign of y replaces its sign anyway.
     two = copysign(2, x)
-    return copysign(_arctan_of_ratio(smaller, larger, tall.select(-two, two - 2)), y)
+    return copysign(_arctan_of_ratio(smaller, larger, (height > width).select(-two, two - 2)), y)
 
 
 def arctan(x: Value) -> Value:

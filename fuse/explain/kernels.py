@@ -67,7 +67,8 @@ class KernelInfo:
         names = []
         for nest in (nest for loop in self.kernel.loops for nest in loop.nests):
             work, _ = work_of(nest, ())
-            names += [term.op for term in work.terms if isinstance(term, Compute)]
+            computed = (term.op for term in work.terms if isinstance(term, Compute))
+            names += ["divide" if op == "quotient" else op for op in computed if op != "moderate_reciprocal"]
             suffix = "accumulate" if nest.kind == "scan" else "reduce"
             folds = [statement.combiner for statement in work.statements if statement.combiner]
             names += [name if name == "dot" else f"{name}.{suffix}" for name in folds]

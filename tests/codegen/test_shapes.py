@@ -238,3 +238,24 @@ def test_two_part_reciprocal_is_offered_only_where_every_quotient_is_right():
             offered += 1
             assert (rounded(x * parts[0] + rounded(x * parts[1])) == rounded(x / (divisor / 1024))).all()
     assert 900 < offered < 1023
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("along_rows", [False, True])
+def test_division_by_a_repeated_divisor_is_exact_with_its_reciprocal(dtype, along_rows):
+    """Each quotient is next to a tie, or an operand is extreme. All ones is the worst mantissa for a reciprocal."""
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    edges = np.array([0, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal, 2.0**-31, 2.0**29, 1], dtype)
+    ones = [np.nextafter(np.array(2.0**k, dtype), np.array(0, dtype)) for k in (0, 9)]
+    b = np.concatenate([edges, -edges, ones, rng.normal(0, 9, 492)]).astype(dtype)[:, None]
+    quotients = rng.uniform(1, 2, (512, 2048)).astype(dtype)
+    with np.errstate(all="ignore"):
+        a = ((quotients.astype(np.longdouble) + info.eps / 2) * b).astype(dtype)
+        a[:20] = quotients[:20]
+        a[:, 1024:1536] *= np.exp2(rng.integers(info.minexp - 60, info.maxexp, (512, 512))).astype(dtype)
+        a[:, 1536::29] = np.concatenate([edges, -edges])
+        a, b = (a.T.copy(), b.T.copy()) if along_rows else (a, b)
+        g = fuse.jit(lambda a, b: a / b, strict=True)
+        same(g(a, b), a / b, ulp=0, signs=True)
+    (kernel,) = g.explain().kernels
+    assert kernel.ops == ["divide"] and ("quotient" in kernel.loops) == (kernel.target.vector_bytes == 32)

@@ -186,5 +186,6 @@ def test_kinks_follow_jax():
 
 def test_every_op_with_a_real_result_has_a_rule():
     others = "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift bitwise_count gcd exponent complex "
-    others += "equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit bitcast multiply_add"
+    others += "equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit bitcast multiply_add "
+    others += "quotient moderate_reciprocal"
     assert ops.OPS.keys() - RULES.keys() == set(others.split())

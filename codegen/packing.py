@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from fuse.codegen.schedule import access_cost, choose_schedule, length
+from fuse.codegen.schedule import GATHER_COST, access_cost, choose_schedule, length
 from fuse.codegen.work import flattened, work_of
 from fuse.fusion.placement import aligned_rows
 from fuse.ir.index import Axis, atoms, compose, dense_strides, estimate, positions, product, stride
@@ -73,7 +73,7 @@ def _worth_packing(nest: Nest, loop: TileLoop, target: Target) -> Iterator[tuple
         return
     work, loops = work_of(nest, ())
     in_tile = math.prod(map(length, loops))
-    costs = {flattened(load): in_tile / times for load, times in reuse.items()}
+    costs = {flattened(load): GATHER_COST * in_tile / times for load, times in reuse.items()}
     schedule = choose_schedule(work, loops, nest.kind, target, lambda load: costs.get(load, math.inf))
     vector = next((one for one in loops if one.axis == schedule.vector), None)
     for load, times in reuse.items():

@@ -104,12 +104,10 @@ def _sharing_loads(work: Work, schedule: Schedule, sharing: Sequence[Loop], vect
     free = (target.registers - widening - spare) // len(work.statements) // _registers_per_value(work)
     # The rows go innermost, so that the other operand's panel stays in cache across them.
     loops = sorted(schedule.loops, key=lambda loop: (loop.is_inner, loop is rows))
-    return replace(
-        schedule,
-        widening=widening,
-        loops=tuple(loops),
-        copies=_copies([rows], min(6 if widening > 1 else 12, free // widening)),
-    )
+    most = max(1, min(6 if widening > 1 else 12, free // widening))
+    # Evened out, since the last trip overlaps the one before.
+    copies = math.ceil(length(rows) / math.ceil(length(rows) / most))
+    return replace(schedule, widening=widening, loops=tuple(loops), copies={rows.axis: copies})
 
 
 def _shares_operand(work: Work, loop: Loop, inner: Sequence[Loop]) -> bool:

@@ -81,7 +81,7 @@ def _candidates(work: Work, loops: Sequence[Loop], kind: str, target: Target) ->
     for vector in [*reversed(by_spread), None]:
         if vector and vector.is_inner and kind != "fold":
             continue
-        unrolled = _unrolled(work, by_spread, vector, kind)
+        unrolled = _unrolled(work, by_spread, vector, kind, target)
         rest = [loop for loop in by_spread if loop is not vector and loop not in unrolled] + [vector] * bool(vector)
         parallel = [loop for loop in rest if loop and not loop.is_inner]
         inner = [loop for loop in rest if loop and loop.is_inner]
@@ -90,10 +90,12 @@ def _candidates(work: Work, loops: Sequence[Loop], kind: str, target: Target) ->
         yield Schedule(tuple(order), tuple(unrolled), vector.axis if vector else None, fitted, target)
 
 
-def _unrolled(work: Work, loops: Sequence[Loop], vector: Loop | None, kind: str) -> list[Loop]:
+def _unrolled(work: Work, loops: Sequence[Loop], vector: Loop | None, kind: str, target: Target) -> list[Loop]:
     """Short axes whose elements lie between those of a vector, or that choose among pieces."""
     chosen: list[Loop] = []
-    cost = work.cost
+    cost, carried = work.cost, 1.0
+    # Each position of a long fold has its own running values, which must fit in registers.
+    is_carrying = any(loop.is_inner and (loop is vector or known_length(loop) > MAX_INTERLEAVE) for loop in loops)
     conditions = work.conditions()
     for loop in reversed(loops):
         count = known_length(loop)
@@ -101,9 +103,10 @@ def _unrolled(work: Work, loops: Sequence[Loop], vector: Loop | None, kind: str)
             continue
         is_between = vector and any(_lies_between(a, loop.axis, vector.axis) for a in (*work.loads, *work.targets))
         is_useful = (loop.is_inner and count <= 4) or any(loop.axis in atoms(test) for test in conditions)
-        if is_between or (is_useful and count <= SHORT_AXIS):
+        more = count if is_carrying and not loop.is_inner else 1
+        if (is_between or (is_useful and count <= SHORT_AXIS)) and carried * more <= target.registers:
             chosen.append(loop)
-            cost *= count
+            cost, carried = cost * count, carried * more
     return chosen
 
 

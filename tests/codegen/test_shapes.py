@@ -259,3 +259,11 @@ def test_division_by_a_repeated_divisor_is_exact_with_its_reciprocal(dtype, alon
         same(g(a, b), a / b, ulp=0, signs=True)
     (kernel,) = g.explain().kernels
     assert kernel.ops == ["divide"] and ("quotient" in kernel.loops) == (kernel.target.vector_bytes == 32)
+
+
+@pytest.mark.parametrize("width", [8, 16])
+def test_gram_matrix_of_few_columns_keeps_its_sums_in_registers(width):
+    _, code = compiled(lambda a: a.T @ a, grid(0, (20_000, width)), ulp=0)
+    target = current_target()
+    carried = [sum(8 * value.lanes for value in step.carried) for step in code if isinstance(step, loops.For)]
+    assert 0 < max(carried) <= target.registers * target.vector_bytes

@@ -19,7 +19,10 @@ HALO_RATIO, PARTIALS_RATIO = 8, 32
 
 CACHE_WAYS, STREAMS, PAGE_BYTES = 8, 16, 4096
 
-FEW_PLANES, RUNS_APART = 4, 16
+FEW_PLANES = 4
+
+MANY_RUNS, LONG_RUNS = 16, 64
+"""An array is written in turns if it has this many runs, each shorter than this many of the target's."""
 
 REUSED_ROWS = 12
 """Rows of a product that share each load of the other operand: a whole number of register tiles."""
@@ -139,7 +142,7 @@ def _interleaves_cores(group: Group, target: Target) -> bool:
     for stage in (stage for stage in group.stages if stage.kind == "map" and accesses(stage)[-1].bytes == largest):
         step = accesses(stage)[-1].steps.get(axis[stage].axis, largest)
         run = step * extent(axis)
-        if RUNS_APART * run <= largest and run < RUNS_APART * target.run_bytes * 4:
+        if MANY_RUNS * run <= largest and run < LONG_RUNS * target.run_bytes:
             return any(other.kind == "fold" for other in group.stages)
     return False
 

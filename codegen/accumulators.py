@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fuse.codegen.shuffles import blocks_of
 from fuse.codegen.writer import Writer
 from fuse.ir import ops
 from fuse.ir.loops import Operation, Value
@@ -64,7 +65,7 @@ class Accumulator:
         lanes = lanes or self.lanes
         if value.lanes <= lanes:
             return [self.writer.splat(value, lanes)]
-        return [self.writer.shuffle([value], range(start, start + lanes)) for start in range(0, value.lanes, lanes)]
+        return blocks_of(self.writer, value, lanes)
 
     def _tree(self, values: list[Value]) -> Value:
         while len(values) > 1:

@@ -71,7 +71,7 @@ def _worth_packing(nest: Nest, loop: TileLoop, target: Target) -> Iterator[tuple
     reuse = {load: times for load in loads if (times := reuse_of(load, nest, loop, target)) >= MIN_REUSE}
     if not reuse:
         return
-    work, loops = work_of(nest, ())
+    work, loops = work_of(nest)
     in_tile = math.prod(map(length, loops))
     costs = {flattened(load): GATHER_COST * in_tile / times for load, times in reuse.items()}
     schedule = choose_schedule(work, loops, nest.kind, target, lambda load: costs.get(load, math.inf))

@@ -35,8 +35,8 @@ def scheduled_sweeps(loop: TileLoop, target: Target) -> Iterator[tuple[Sweep, Sc
     ahead, in_registers = prefetches(loop, target), loop.in_registers
     sweeps = []
     for nest in loop.nests:
-        work, loops = work_of(nest, in_registers)
-        sweeps.append(Sweep(replace(work, ahead=tuple(ahead[nest])), loops, nest.kind))
+        work, loops = work_of(nest)
+        sweeps.append(Sweep(replace(work.without(in_registers), ahead=tuple(ahead[nest])), loops, nest.kind))
     users = Counter(buffer for sweep in sweeps for buffer in sweep.buffers if buffer in loop.scratch)
     for run, joint in _runs(sweeps):
         apart = [_scheduled(sweep, target) for sweep in run]

@@ -137,7 +137,7 @@ def _moved(statement: Statement, places: Sequence[int], change: Callable[[Term],
     return Statement(tuple(places[value] for value in statement.values), targets, statement.combiner)
 
 
-def work_of(nest: Nest, unstored: Collection[Buffer]) -> tuple[Work, list[Loop]]:
+def work_of(nest: Nest) -> tuple[Work, list[Loop]]:
     """The nest's stages as one body, in which a value passes to its readers without a load."""
     body = Body()
     known: dict[Term, int] = {}
@@ -150,9 +150,8 @@ def work_of(nest: Nest, unstored: Collection[Buffer]) -> tuple[Work, list[Loop]]
         for earlier in targets.values():
             if target in earlier:
                 earlier.remove(target)
-        if stage.store.buffer not in unstored:
-            combiner = stage.combiner if stage.kind in ("fold", "scan") else None
-            targets.setdefault((value, combiner), []).append(target)
+        combiner = stage.combiner if stage.kind in ("fold", "scan") else None
+        targets.setdefault((value, combiner), []).append(target)
     statements = [Statement((value,), tuple(found), how) for (value, how), found in targets.items() if found]
     inner = {number for stage in nest.stages for number in stage.inner}
     axes = nest.stages[0].axes

@@ -66,7 +66,7 @@ class KernelInfo:
         """NumPy's name for each operation, once for each time that the kernel's code computes it."""
         names = []
         for nest in (nest for loop in self.kernel.loops for nest in loop.nests):
-            work, _ = work_of(nest, ())
+            work, _ = work_of(nest)
             computed = (term.op for term in work.terms if isinstance(term, Compute))
             names += ["divide" if op == "quotient" else op for op in computed if op != "moderate_reciprocal"]
             suffix = "accumulate" if nest.kind == "scan" else "reduce"

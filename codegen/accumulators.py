@@ -1,13 +1,17 @@
 """The running values of a fold: how they start, take in vectors, and become one result."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from fuse.codegen.shuffles import blocks_of
 from fuse.codegen.writer import Writer
 from fuse.ir import ops
 from fuse.ir.loops import Operation, Value
 from fuse.ir.ops import BOOL, DType
+
+_RELATIONS = {"maximum": "greater", "minimum": "less"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,10 @@ class Accumulator:
             for a, b in factors[1:]:
                 value = op("multiply_add", a, b, value)
         else:
-            value = self._tree([part for value in values for part in self._parts(value)])
+            parts = [part for value in values for part in self._parts(value)]
+            if self.op in _RELATIONS and self.dtype.char in "fd" and len(parts) > 1:
+                return [self._extreme(parts, state[0])]
+            value = _tree(partial(op, self.op), parts)
         total = op(self.op, state[0], value)
         if not self.compensates:
             return [total]
@@ -58,7 +65,7 @@ class Accumulator:
             # An infinite sum has no meaningful error.
             value = op("where", op("isfinite", state[1], dtype=BOOL), op("add", value, state[1]), value)
         while across_lanes and value.lanes > 1:
-            value = self._tree(self._parts(value, value.lanes // 2))
+            value = op(self.op, *self._parts(value, value.lanes // 2))
         return value
 
     def _parts(self, value: Value, lanes: int | None = None) -> list[Value]:
@@ -67,8 +74,19 @@ class Accumulator:
             return [self.writer.splat(value, lanes)]
         return blocks_of(self.writer, value, lanes)
 
-    def _tree(self, values: list[Value]) -> Value:
-        while len(values) > 1:
-            pairs = [self.writer.op(self.op, a, b) for a, b in zip(values[::2], values[1::2])]
-            values = pairs + values[2 * len(pairs) :]
-        return values[0]
+    def _extreme(self, values: list[Value], previous: Value) -> Value:
+        """A plain comparison loses a NaN in its first operand, so all the values are searched for one together."""
+        op = self.writer.op
+
+        def better(a: Value, b: Value) -> Value:
+            return op("where", op(_RELATIONS[self.op], a, b, dtype=BOOL), a, b)
+
+        has_nan = _tree(partial(op, "bitwise_or"), [op("isnan", value, dtype=BOOL) for value in values])
+        return op("where", has_nan, self.writer.literal(math.nan, self.dtype), better(_tree(better, values), previous))
+
+
+def _tree(combine: Callable[[Value, Value], Value], values: list[Value]) -> Value:
+    while len(values) > 1:
+        pairs = [combine(a, b) for a, b in zip(values[::2], values[1::2])]
+        values = pairs + values[2 * len(pairs) :]
+    return values[0]

@@ -1,5 +1,6 @@
 """Writes one scheduled nest as loops: split where an index changes piece, unrolled, with masked ends."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -137,16 +138,25 @@ class NestWriter:
             return self._level(level + 1, work, carried)
 
         loop = self.schedule.loops[level]
-        is_last = loop is self.schedule.loops[-1] and loop.is_inner
-        if is_last and any(one.compensates for one in self.accumulators) and _longest(loop) > 4 * step:
-            return self.writer.loop(start, stop, PLAIN_SUM_STEPS * step, state, partial(self._block, trip, stop, step))
+        if loop.is_inner and any(one.compensates for one in self.accumulators):
+            inside = math.prod(map(self._additions, self.schedule.loops[level + 1 :]))
+            if inside <= PLAIN_SUM_STEPS // 2 and _longest(loop) * inside > 4 * step:
+                size = PLAIN_SUM_STEPS // inside * step
+                return self.writer.loop(start, stop, size, state, partial(self._block, trip, stop, step, size))
         return self.writer.loop(start, stop, step if _longest(loop) > step else None, state, trip)
 
-    def _block(self, trip: Trip, stop: Value, step: int, first: Value, state: State) -> State:
+    def _additions(self, loop: Loop) -> int:
+        """The trips that the loop takes, with those that finish what its widest step leaves; at most a block's."""
+        narrow = self.schedule.lanes if loop.axis == self.schedule.vector else 1
+        wide = narrow * self.schedule.widening if narrow > 1 else self.schedule.copies.get(loop.axis, 1)
+        whole, rest = divmod(min(_longest(loop), PLAIN_SUM_STEPS * wide), wide)
+        return int(whole + math.ceil(rest / narrow))
+
+    def _block(self, trip: Trip, stop: Value, step: int, size: int, first: Value, state: State) -> State:
         """A short plain sum, which is then added with its rounding error kept."""
         exact, previous = self.accumulators, iter(state)
         self.accumulators = [replace(one, compensates=False) for one in exact]
-        end = self.writer.integer("minimum", self.writer.integer("add", first, PLAIN_SUM_STEPS * step), stop)
+        end = self.writer.integer("minimum", self.writer.integer("add", first, size), stop)
         sums = self.writer.loop(first, end, step, [one.start()[0] for one in exact], trip)
         self.accumulators = exact
         return [v for one, part in zip(exact, sums) for v in one.take([*islice(previous, one.size)], [part], None)]

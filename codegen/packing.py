@@ -6,7 +6,6 @@ Each thread so makes its own copy, in its own cache, and keeps it for as long as
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 from fuse.codegen.schedule import GATHER_COST, access_cost, choose_schedule, length
 from fuse.codegen.work import flattened, work_of
@@ -35,14 +34,13 @@ def with_packing(loop: TileLoop, target: Target) -> TileLoop:
             buffer = copies.setdefault((stage.shape, stage.body, copy.ranges), stage.store.buffer)
             nests += [copy] * (buffer is stage.store.buffer)
             packs[load] = replace(packed, buffer=buffer)
-        change = partial(_replaced, packs=packs)
-        stages = tuple(stage.rewritten(change, store=stage.store) for stage in nest.stages) if packs else nest.stages
-        nests.append(replace(nest, stages=stages))
+        nests.append(with_loads(nest, packs) if packs else nest)
     return replace(loop, nests=tuple(nests), scratch=loop.scratch.union(copies.values()))
 
 
-def _replaced(term: Term, packs: dict[Term, Term]) -> Term:
-    return packs.get(term, term)
+def with_loads(nest: Nest, loads: dict[Term, Term]) -> Nest:
+    stages = (stage.rewritten(lambda term: loads.get(term, term), store=stage.store) for stage in nest.stages)
+    return replace(nest, stages=tuple(stages))
 
 
 def _axes(load: Load) -> list[Axis]:

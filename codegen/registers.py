@@ -42,7 +42,7 @@ def with_register_tile(work: Work, schedule: Schedule, kind: str) -> Schedule:
         last = (across, vector) if kind == "map" else ()
         loops = (*(loop for loop in schedule.loops if loop not in last), *last)
         # Each step of a scan waits for the last, so it takes two vectors to keep busy.
-        widening = 2 if kind == "scan" and length(vector) >= 2 * schedule.lanes else schedule.widening
+        widening = 2 if kind == "scan" and length(vector) % (2 * schedule.lanes) == 0 else schedule.widening
         schedule = replace(schedule, loops=loops, widening=widening, copies={across.axis: side})
     elif kind == "map" and vector and others and cost <= HEAVY_COST and _overlaps(work, others[0]):
         schedule = replace(

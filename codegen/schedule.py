@@ -136,7 +136,8 @@ def access_cost(load: Load, schedule: Schedule, is_store: bool = False, has_neig
     else:
         cost = schedule.lanes * (SCATTER_COST if is_store else GATHER_COST)
     across = crossing(load, schedule)
-    if step is None or not (has_neighbour or across):
+    is_masked = any(loop.axis == schedule.vector and length(loop) < schedule.lanes for loop in schedule.loops)
+    if step is None or is_masked or not (has_neighbour or across):
         return cost
     side = min(schedule.lanes, schedule.target.block_lanes(load.dtype))
     # A fold or scan cannot end with a square that overlaps the last.

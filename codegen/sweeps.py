@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import accumulate
 from typing import NamedTuple
 
 from fuse.codegen.prefetch import prefetches
@@ -49,6 +50,8 @@ def scheduled_sweeps(loop: TileLoop, target: Target) -> Iterator[tuple[Sweep, Sc
 
 
 def _scheduled(sweep: Sweep, target: Target) -> tuple[Sweep, Schedule]:
+    if sweep.kind == "scan" and all(_is_short(loop) for loop in sweep.loops if loop.is_inner):
+        sweep = _unrolled(sweep) or sweep
     if sweep.kind in ("map", "fold"):
         sweep = Sweep(*collapsed(sweep.work, sweep.loops), sweep.kind)
     return sweep, choose_schedule(*sweep, target)
@@ -77,16 +80,31 @@ def _is_short(loop: Loop) -> bool:
 def _unrolled(sweep: Sweep) -> Sweep | None:
     """The sweep without its short loops, and with the others numbered from zero."""
     work, short = sweep.work, [loop for loop in sweep.loops if _is_short(loop)]
-    if sweep.kind not in ("map", "fold") or work.cost * math.prod(map(length, short)) > MAX_UNROLLED_COST:
+    if sweep.kind == "update" or work.cost * math.prod(map(length, short)) > MAX_UNROLLED_COST:
         return None
     long = [loop for loop in sweep.loops if not _is_short(loop)]
+    if sweep.kind == "scan" and any(loop.is_inner for loop in long):
+        return None
     if len(long) > 1 and any(statement.combiner == "dot" for statement in work.statements):
         return None  # A matrix product gains more from its register tile.
     for loop in short:
         work = work.repeated([{loop.axis: position} for position in range(length(loop))], loop.is_inner)
     loops = [loop._replace(axis=Axis(number, loop.axis.stop)) for number, loop in enumerate(long)]
     work = work.at({old.axis: new.axis.expr for old, new in zip(long, loops)})
-    return Sweep(work, loops, "fold") if any(loop.is_inner for loop in loops) else Sweep(_folded(work), loops, "map")
+    if any(loop.is_inner for loop in loops):
+        return Sweep(work, loops, "fold")
+    return Sweep(_scanned(work) if sweep.kind == "scan" else _folded(work), loops, "map")
+
+
+def _scanned(work: Work) -> Work:
+    """The work with each scan, all of whose values are at hand, written out."""
+    body = Body()
+    places = body.include(work.terms)
+    statements = []
+    for statement in work.statements:
+        running = accumulate((places[value] for value in statement.values), partial(body.compute, statement.op))
+        statements += [Statement((v,), (target,), None) for v, target in zip(running, statement.targets, strict=True)]
+    return Work.of(body, statements, work.ahead)
 
 
 def _folded(work: Work) -> Work:

@@ -173,7 +173,8 @@ class Vectors:
                 places = self._scattered(buffer, address)
                 found = {0: joined(self.writer, [self._read(place, place.offset.lanes) for place in places])}
             elif step in (0, 1):
-                place = self.place(buffer, address, self.mask() if step else None)
+                wrapped = address % buffer.period if buffer.period else address
+                place = self.place(buffer, wrapped, self.mask() if step else None)
                 found = {0: self._read(place, self.lanes.width if step else 1)}
             else:
                 found = self._deinterleaved(buffer, address, step, members)

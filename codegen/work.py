@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import NamedTuple, cast
 
-from fuse.ir.index import Axis, Index, Lookup, atoms, linear_part, substitute, tests
+from fuse.ir.index import Axis, Index, Lookup, atoms, is_multiple, linear_part, substitute, tests
 from fuse.ir.ops import DType
 from fuse.ir.plan import Nest
 from fuse.ir.program import Buffer
@@ -98,8 +98,8 @@ class Work:
     def cost(self) -> float:
         return sum(self.costs) + len(self.targets)
 
-    def indices(self) -> Iterator[Index]:
-        yield from (load.address for load in (*self.loads, *self.targets, *self.ahead))
+    def indices(self, ignored: Collection[Load] = ()) -> Iterator[Index]:
+        yield from (load.address for load in (*self.loads, *self.targets, *self.ahead) if load not in ignored)
         yield from (part for term in self.terms if not isinstance(term, Load) for part in indices(term))
 
     def choices(self) -> list[Choose]:
@@ -175,7 +175,8 @@ def collapsed(work: Work, loops: list[Loop]) -> tuple[Work, list[Loop]]:
 
 
 def _continue(work: Work, outer: Loop, inner: Loop) -> bool:
-    for index in work.indices():
+    tables = (load for load in work.loads if load.buffer.period and load.address == inner.axis.expr)
+    for index in work.indices({load for load in tables if is_multiple(inner.stop, load.buffer.period)}):
         long, rest = linear_part(index, outer.axis)
         short, rest = linear_part(rest, inner.axis)
         if long != short * inner.stop:

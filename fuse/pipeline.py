@@ -1,8 +1,11 @@
 """The compiler, top to bottom."""
 
+from functools import partial
+
 from fuse.codegen.packing import with_packing
 from fuse.codegen.program import generate
 from fuse.codegen.quotients import with_quotients
+from fuse.codegen.tables import with_tables
 from fuse.fusion.plan import make_plan
 from fuse.fusion.stages import to_stages
 from fuse.ir.graph import Graph
@@ -15,7 +18,9 @@ from fuse.ir.verify import verify_graph, verify_steps
 def plan_graph(graph: Graph, target: Target) -> Plan:
     verify_graph(graph)
     stages = to_stages(graph)
-    plan = make_plan(stages, target).with_loops(lambda loop: with_quotients(with_packing(loop, target), target))
+    plan = make_plan(stages, target)
+    for rewrite in (with_tables, with_packing, with_quotients):
+        plan = plan.with_loops(partial(rewrite, target=target))
     verify_steps(plan)
     return plan
 

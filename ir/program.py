@@ -26,6 +26,8 @@ class Buffer:
     """Which of the trace's inputs, for an input."""
     value: Array | None = None
     """The contents, for a constant."""
+    period: int = 0
+    """If there is one, the contents repeat after so many elements, and any vector fits from within the first period."""
 
     def __repr__(self) -> str:
         return self.name

@@ -66,6 +66,11 @@ def _truncated_divmod(a: Value, b: Value) -> tuple[Value, Value]:
 def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
     if b.constant is not None and b.constant > 0 and int(b.constant).bit_count() == 1:
         return a >> int(b.constant).bit_length() - 1, a & int(b.constant) - 1
+    if b.constant is not None and b.constant > 0 and _is_signed(a):
+        # The complement of a negative dividend has the complement of its floored quotient.
+        sign = a >> 8 * a.dtype.itemsize - 1
+        quotient = _unsigned(a ^ sign).quotient(b.constant).bitcast(a.dtype) ^ sign
+        return quotient, a - quotient * b
     quotient, remainder = _truncated_divmod(a, b)
     if not _is_signed(a):
         return quotient, remainder

@@ -204,9 +204,10 @@ class NestWriter:
             if start is not end:
                 state, start = self._run(level, loop.axis, work, start, end, width, state), end
         self.vectors.lanes, self.streams = Lanes(loop.axis.number, lanes), {}
+        # After a head, an overlapping vector would fetch back a cache line that has just been streamed out.
         if start is not stop and not plan.head and is_multiple(loop.stop - loop.start, lanes):
             state = self._run(level, loop.axis, work, start, stop, lanes, state)
-        elif start is not stop and self._may_overlap(loop, work, lanes):
+        elif start is not stop and not plan.head and self._may_overlap(loop, work, lanes):
             state = self._run(level, loop.axis, work, start, stop, lanes, state, overlaps=True)
         elif start is not stop:
             state = self._masked(level, loop, work, start, stop, lanes, state)

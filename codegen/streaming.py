@@ -32,18 +32,25 @@ class Streaming(NamedTuple):
     """If there is one, the end of the run streams too, in ever narrower vectors down to this many lanes."""
 
 
-def large_results(loop: TileLoop, vectors: Vectors) -> dict[Buffer, Value]:
-    """For each buffer that the loop only writes, whether it is so large that it would only evict other data."""
-    large: dict[Buffer, Value] = {}
-    writers = Counter(stage.store.buffer for stage in loop.stages)
-    for buffer in loop.writes:
+def streaming_margins(loop: TileLoop) -> dict[Buffer, Index]:
+    """For each buffer that the loop only writes, by how many bytes it is so large that it would only evict others."""
+    writers, reads = Counter(stage.store.buffer for stage in loop.stages), loop.reads
+    return {
         # A temporary is about to be read, so it is worth keeping in cache for as long as it fits.
-        excess = buffer.bytes - vectors.target.streaming_bytes * (2 if buffer.home == "temporary" else 1)
-        if buffer.home != "input" and buffer not in loop.reads and writers[buffer] == 1:
-            if is_nonnegative(excess):
-                large[buffer] = vectors.writer.literal(True, BOOL)
-            elif not isinstance(excess, int):
-                large[buffer] = vectors.writer.less(vectors.writer.literal(-1), vectors.first(excess))
+        buffer: buffer.bytes - loop.streaming_bytes * (2 if buffer.home == "temporary" else 1)
+        for buffer in loop.writes
+        if buffer.home != "input" and buffer not in reads and writers[buffer] == 1
+    }
+
+
+def large_results(loop: TileLoop, vectors: Vectors) -> dict[Buffer, Value]:
+    """Whether each buffer that may have such a margin has one."""
+    large: dict[Buffer, Value] = {}
+    for buffer, margin in streaming_margins(loop).items():
+        if is_nonnegative(margin):
+            large[buffer] = vectors.writer.literal(True, BOOL)
+        elif not isinstance(margin, int):
+            large[buffer] = vectors.writer.less(vectors.writer.literal(-1), vectors.first(margin))
     return large
 
 

@@ -1,7 +1,7 @@
 """What tiles of a group would cost: their least useful size, their footprint, and whether fusing pays."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -19,7 +19,7 @@ HALO_RATIO, PARTIALS_RATIO = 8, 32
 
 CACHE_WAYS, STREAMS, PAGE_BYTES = 8, 16, 4096
 
-FEW_PLANES = 4
+FEW_PLANES, MOST_ARRAYS = 4, 8
 
 MANY_RUNS, LONG_RUNS = 16, 64
 """An array is written in turns if it has this many runs, each shorter than this many of the target's."""
@@ -73,6 +73,13 @@ def extent(axis: SharedAxis) -> int:
 
 def largest_access(stages: Sequence[Stage]) -> int:
     return max(access.bytes for stage in stages for access in accesses(stage))
+
+
+def streaming_bytes(stages: Sequence[Stage], is_private: Callable[[Buffer], bool], target: Target) -> int:
+    """The size of the largest result at which it and the stages' other arrays would fill the last-level cache."""
+    touched = {a.buffer: a.bytes for stage in stages for a in accesses(stage) if not is_private(a.buffer)}
+    largest = max(1, *(touched.get(stage.store.buffer, 0) for stage in stages))
+    return target.l3_bytes // min(max(2, round(sum(touched.values()) / largest)), MOST_ARRAYS)
 
 
 def steps_along(axis: SharedAxis) -> list[int]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
 
+from fuse.fusion.cost import streaming_bytes
 from fuse.fusion.folds import expand_fold
 from fuse.fusion.inlining import MAX_BODY_COST
 from fuse.fusion.legality import Group, Tie
@@ -38,7 +39,7 @@ def place(group: Group, is_private: Callable[[Buffer], bool], target: Target) ->
 
     `is_private` tells whether no step outside the group needs a buffer.
     """
-    cuts = choose_tiles(group, target)
+    cuts, large = choose_tiles(group, target), streaming_bytes(group.stages, is_private, target)
     members: dict[Stage, Ties] = {}
     later: list[Stage] = []
     for stage in group.stages:
@@ -62,20 +63,21 @@ def place(group: Group, is_private: Callable[[Buffer], bool], target: Target) ->
             continue
         if is_private(buffer):
             moves[buffer] = _scratch(stage, cuts, ties, target)
-        elif _wants_copy(stage, ties, target) and not any(load.buffer is buffer for s in placed for load in s.loads):
+        elif _wants_copy(stage, ties, large) and not any(load.buffer is buffer for s in placed for load in s.loads):
             moves[buffer] = _scratch(stage, cuts, ties, target)
             copy = Stage("map", stage.shape, (_moved(stage.store, moves),), stage.store, stage.line)
             placed[copy] = tuple(Tie(tie.axis) for tie in ties)
     final = {s.rewritten(partial(_moved, moves=moves)) if moves and s in members else s: t for s, t in placed.items()}
     nests = tuple(_nest(stages, cuts, final[stages[0]]) for stages in _shared_nests(final))
-    return TileLoop(tuple(cut.tile for cut in cuts), nests, frozenset(new for new, _ in moves.values())), later
+    scratch = frozenset(new for new, _ in moves.values())
+    return TileLoop(tuple(cut.tile for cut in cuts), nests, scratch, large), later
 
 
-def _wants_copy(stage: Stage, ties: Ties, target: Target) -> bool:
+def _wants_copy(stage: Stage, ties: Ties, large: int) -> bool:
     """Whether a stored value's readers should use scratch: other tiles compute it too, or it leaves the cache."""
     buffer = stage.store.buffer
     is_whole = stage.kind == "map" and product(stage.shape) == product(buffer.shape)
-    return is_whole and (any(tie.before or tie.after for tie in ties) or hint(buffer.bytes) >= target.streaming_bytes)
+    return is_whole and (any(tie.before or tie.after for tie in ties) or hint(buffer.bytes) >= large)
 
 
 def _writes_box(stage: Stage, ties: Ties) -> bool:

@@ -47,6 +47,8 @@ class TileLoop:
     nests: tuple[Nest, ...]
     scratch: frozenset[Buffer]
     """Buffers that live for one tile."""
+    streaming_bytes: int
+    """A result this large is better written past the cache."""
     role: Literal["setup", "main", "finish"] = "main"
 
     @property

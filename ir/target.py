@@ -63,11 +63,6 @@ class Target:
         """Whether a masked load or store of such elements is one instruction."""
         return "avx512bw" in self.features or ("avx2" in self.features and itemsize >= 4)
 
-    @property
-    def streaming_bytes(self) -> int:
-        """An array this large would only evict other data, so it is better written past the cache."""
-        return self.l3_bytes // 2
-
     def blas_thresholds(self, dtype: DType) -> list[tuple[int, int, int]]:
         """BLAS's blocking gains more than fusing from any of these: rows, other sides, and right operand's elements."""
         cached = self.l2_bytes // dtype.itemsize

@@ -9,7 +9,7 @@ from fuse.ir.plan import Nest, TileLoop
 from fuse.ir.stage import lookups
 from fuse.ir.target import Target
 
-POINTS_AHEAD, STEPS_AHEAD = 32, 16
+POINTS_AHEAD, STEPS_AHEAD, VECTORS_AHEAD = 32, 16, 8
 
 LEAST_COST = 20
 """A lone nest that is cheaper than this keeps memory busy by itself."""
@@ -17,6 +17,10 @@ LEAST_COST = 20
 
 def prefetches(loop: TileLoop, target: Target) -> dict[Nest, list[Ahead]]:
     ahead = {nest: [*_scattered(nest, target), *_panels(nest, target)] for nest in loop.nests}
+    if strips := list(_strips(loop.nests[0], target)):
+        ahead[loop.nests[0]] += strips
+        if len(loop.nests) == 1:
+            return ahead
     if loop.axes and not (len(loop.nests) == 1 and _keeps_memory_busy(loop.nests[0], target)):
         for host, wanted in _next_tile(loop, target):
             ahead[host].append(wanted)
@@ -37,7 +41,7 @@ def _next_tile(loop: TileLoop, target: Target) -> Iterator[tuple[Nest, Ahead]]:
                 continue
             seen.add(load.buffer)
             # Several passes over a small tile wait even for the last-level cache; a large one would be evicted.
-            size, far_bytes = estimate(load.buffer.bytes), target.l3_bytes // 8
+            size, far_bytes = estimate(load.buffer.bytes), target.far_bytes
             is_small = len(alike) > 1 and max(map(_cost, alike)) >= LEAST_COST / 2 and size <= tiles * target.l1_bytes
             # If a symbolic array turns out to fit in cache, each line is asked for as it is read anyway.
             distance = piecewise(load.buffer.bytes - (target.l2_bytes if is_small else far_bytes), step * tile.size, 0)
@@ -64,6 +68,17 @@ def _panels(nest: Nest, target: Target) -> Iterator[Ahead]:
             is_reused = any(stride(load.address, axis) == 0 for axis in stage.axes)
             if is_far and is_reused and estimate(load.buffer.bytes) >= target.l2_bytes // 2:
                 yield Ahead(load.buffer, (load.address, STEPS_AHEAD * step, Ahead.PARTS))
+
+
+def _strips(nest: Nest, target: Target) -> Iterator[Ahead]:
+    """A fold down long rows takes a few lines from each in turn, which makes too many streams for the hardware."""
+    distance = VECTORS_AHEAD * target.vector_bytes
+    for stage in (stage for stage in nest.stages if stage.kind == "fold"):
+        for load in (load for load in stage.loads if hint(load.buffer.bytes) >= target.far_bytes):
+            steps = [estimate(stride(load.address, axis) or 0) for axis in stage.axes]
+            row = steps.index(1) if all(steps) and 1 in steps else None
+            if row not in (None, *stage.inner) and estimate(nest.spans[row]) * load.dtype.itemsize >= 4 * distance:
+                yield Ahead(load.buffer, (load.address, distance // load.dtype.itemsize, Ahead.PARTS))
 
 
 def _scattered(nest: Nest, target: Target) -> Iterator[Ahead]:

@@ -63,6 +63,11 @@ class Target:
         """Whether a masked load or store of such elements is one instruction."""
         return "avx512bw" in self.features or ("avx2" in self.features and itemsize >= 4)
 
+    @property
+    def far_bytes(self) -> int:
+        """An array this large may well have to come from memory."""
+        return self.l3_bytes // 8
+
     def blas_thresholds(self, dtype: DType) -> list[tuple[int, int, int]]:
         """BLAS's blocking gains more than fusing from any of these: rows, other sides, and right operand's elements."""
         cached = self.l2_bytes // dtype.itemsize

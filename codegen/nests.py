@@ -7,6 +7,7 @@ from functools import partial
 from itertools import accumulate, cycle, islice
 
 from fuse.codegen.accumulators import Accumulator
+from fuse.codegen.points import computed
 from fuse.codegen.registers import PLAIN_SUM_STEPS
 from fuse.codegen.schedule import Schedule, length
 from fuse.codegen.streaming import Streaming, streaming
@@ -22,9 +23,8 @@ from fuse.ir.index import (
     minimum,
 )
 from fuse.ir.loops import Stream, Value
-from fuse.ir.ops import UserOp
 from fuse.ir.program import Buffer
-from fuse.ir.stage import Choose, Compute, Load, Number, Position
+from fuse.ir.stage import Choose, Load, Number
 
 State = list[Value]
 Trip = Callable[[Value, State], State]
@@ -226,7 +226,7 @@ class NestWriter:
 
     def _point(self, work: Work, state: State) -> State:
         self.vectors.prefetch(work.ahead)
-        values = self._values(work)
+        values = computed(work, self.vectors)
         stored: dict[Load, Value] = {}
         following: State = []
         previous, accumulators = iter(state), iter(self.accumulators)
@@ -246,27 +246,6 @@ class NestWriter:
             stored.update(zip(statement.targets, cycle(inputs)))
         self.vectors.store(stored, self.streams)
         return following
-
-    def _values(self, work: Work) -> list[Value]:
-        loaded = iter(self.vectors.load([term for term in work.terms if isinstance(term, Load)]))
-        values: list[Value] = []
-        for term in work.terms:
-            args = [values[place] for place in term.args]
-            match term:
-                case Number():
-                    values.append(self.writer.literal(term.value, term.dtype))
-                case Position():
-                    values.append(self.vectors.index(term.index))
-                case Load():
-                    values.append(next(loaded))
-                case Compute():
-                    if isinstance(term.op, UserOp) and max(a.lanes for a in args) > 1 and (mask := self.vectors.mask()):
-                        # The lanes past the end hold values on which the user's function might never return.
-                        args[-1] = self.writer.op("bitwise_and", args[-1], mask)
-                    values.append(self.writer.op(term.op, *args, dtype=term.dtype))
-                case Choose():
-                    values.append(self.vectors.choose(self.vectors.index(term.test), *args))
-        return values
 
 
 def _is_border(choice: Choose, work: Work, axis: Axis) -> bool:

@@ -9,7 +9,7 @@ from fuse.codegen.schedule import MAX_UNROLLED_COST, Schedule, access_cost, cros
 from fuse.codegen.work import Loop, Work
 from fuse.ir import ops
 from fuse.ir.index import Axis, atoms, substitute
-from fuse.ir.stage import Compute
+from fuse.ir.stage import Compute, Term
 from fuse.ir.target import Target
 
 PLAIN_SUM_STEPS = 32
@@ -17,6 +17,9 @@ PLAIN_SUM_STEPS = 32
 
 MAX_LANES = 64
 STENCIL_ROWS = 4
+LOCKSTEP = 4
+"""How many registers go through each step of a long formula together."""
+
 NARROW_CHAINS = {"exp", "log"}
 LIGHT_COST, HEAVY_COST = 16, 300
 """A light body waits on its loads and its accumulator; a heavy one has enough to do without being widened."""
@@ -48,6 +51,8 @@ def with_register_tile(work: Work, schedule: Schedule, kind: str) -> Schedule:
         schedule = replace(
             schedule, widening=max(1, schedule.widening // STENCIL_ROWS), copies=_copies(others[:1], STENCIL_ROWS)
         )
+    elif vector and vector.is_inner and others and _has_idle_ends(work, schedule, vector, cost):
+        schedule = replace(schedule, widening=1, copies=_copies(others[:1], LOCKSTEP))
     elif kind == "scan" and others and not vector:
         schedule = replace(schedule, copies=_copies(others[:1], 4))
     elif is_light_fold and inner and inner[-1] is not vector:
@@ -67,6 +72,17 @@ def _copies(loops: Sequence[Loop], most: int) -> dict[Axis, int]:
 
 def _registers_per_value(work: Work) -> int:
     return 2 if any(term.dtype.kind == "c" for term in work.terms) else 1
+
+
+def is_long_formula(term: Term, cost: float) -> bool:
+    return isinstance(term, Compute) and not isinstance(term.op, ops.UserOp) and cost >= ops.OPS["exp"].cost
+
+
+def _has_idle_ends(work: Work, schedule: Schedule, vector: Loop, cost: float) -> bool:
+    """Whether much of each row would go through a long formula a register at a time."""
+    wide = LOCKSTEP * schedule.lanes
+    is_short = length(vector) < 4 * wide and length(vector) % wide != 0
+    return is_short and cost * LOCKSTEP <= HEAVY_COST and any(map(is_long_formula, work.terms, work.costs))
 
 
 def _is_narrow_chain(work: Work) -> bool:

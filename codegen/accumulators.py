@@ -23,6 +23,8 @@ class Accumulator:
     dtype: DType
     lanes: int
     compensates: bool
+    can_wait: bool
+    """Whether others keep the core busy while it adds its products one after another."""
 
     @property
     def size(self) -> int:
@@ -42,11 +44,12 @@ class Accumulator:
         products = [value.args for value in values if isinstance(value, Operation) and value.op == "multiply"]
         if self.op == "add" and self.dtype.kind == "f" and len(products) == len(values):
             factors = [pair for a, b in products for pair in zip(self._parts(a), self._parts(b))]
-            if len(factors) == 1 and not self.compensates:
-                return [op("multiply_add", *factors[0], state[0])]
-            value = op("multiply", *factors[0])
-            for a, b in factors[1:]:
+            is_chained = (len(factors) == 1 or self.can_wait) and not self.compensates
+            value = state[0] if is_chained else op("multiply", *factors.pop(0))
+            for a, b in factors:
                 value = op("multiply_add", a, b, value)
+            if is_chained:
+                return [value]
         else:
             parts = [part for value in values for part in self._parts(value)]
             if self.op in _RELATIONS and self.dtype.char in "fd" and len(parts) > 1:

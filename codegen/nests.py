@@ -8,7 +8,7 @@ from itertools import accumulate, cycle, islice
 
 from fuse.codegen.accumulators import Accumulator
 from fuse.codegen.points import computed
-from fuse.codegen.registers import PLAIN_SUM_STEPS
+from fuse.codegen.registers import LOCKSTEP, PLAIN_SUM_STEPS
 from fuse.codegen.schedule import Schedule, length
 from fuse.codegen.streaming import Streaming, streaming
 from fuse.codegen.vectors import Lanes, Vectors
@@ -74,8 +74,9 @@ class NestWriter:
         self.accumulators = accumulators = []
         for statement in folds:
             compensates = self.schedule.compensates and statement.combiner == "add" and statement.dtype.kind in "fc"
+            can_wait = statement.combiner == "dot" and len(folds) > LOCKSTEP
             width = self.schedule.lanes if self.folds_lanes else lanes.width
-            accumulators.append(Accumulator(self.writer, statement.op, statement.dtype, width, compensates))
+            accumulators.append(Accumulator(self.writer, statement.op, statement.dtype, width, compensates, can_wait))
         final = iter(self._axis(level, work, [value for one in accumulators for value in one.start()]))
         results = [one.finish(list(islice(final, one.size)), self.folds_lanes) for one in accumulators]
         self.vectors.store({t: result for fold, result in zip(folds, results) for t in fold.targets}, self.streams)
@@ -196,6 +197,9 @@ class NestWriter:
             end = self.writer.integer("minimum", self.writer.integer("add", start, plan.head), stop)
             state, start = self._masked(level, loop, work, start, end, lanes, state), end
         widths = [wide] if longest >= wide else []
+        if not plan.streams and _nearly_fills(loop, wide, lanes) and self._may_overlap(loop, work, wide):
+            self.vectors.lanes = Lanes(loop.axis.number, wide)
+            state, start, widths = self._run(level, loop.axis, work, start, stop, wide, state, overlaps=True), stop, []
         while plan.narrowest and widths[-1] > plan.narrowest:
             widths.append(min(lanes, widths[-1] // 2))
         for width in widths:
@@ -253,6 +257,11 @@ def _is_border(choice: Choose, work: Work, axis: Axis) -> bool:
     cut = find_cut(axis, [choice.test])
     is_near_end = cut is None or min(hint(cut - axis.start), hint(axis.stop - cut)) <= WIDEST_BORDER
     return is_near_end and any(isinstance(work.terms[arg], Number) for arg in choice.args)
+
+
+def _nearly_fills(loop: Loop, wide: int, lanes: int) -> bool:
+    """Whether what the wide steps leave of the axis would take as many vectors as one more of them."""
+    return not loop.is_inner and isinstance(loop.axis.stop, int) and wide - lanes < loop.axis.stop % wide > lanes
 
 
 def _is_at_least(loop: Loop, count: int) -> bool:

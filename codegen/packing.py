@@ -8,16 +8,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fuse.codegen.schedule import GATHER_COST, access_cost, choose_schedule, length
-from fuse.codegen.work import flattened, work_of
+from fuse.codegen.work import Loop, flattened, work_of
 from fuse.fusion.placement import aligned_rows
-from fuse.ir.index import Axis, atoms, compose, dense_strides, estimate, positions, product, stride
+from fuse.ir.index import Axis, atoms, ceil_div, compose, dense_strides, estimate, positions, product, stride
 from fuse.ir.plan import Nest, TileLoop
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Load, Stage, Term, lookups
 from fuse.ir.target import Target
 
-MIN_REUSE, MIN_REUSE_TO_ALIGN = 4, 48
-"""How often each element must be read for a copy to pay: if it is strided, or only unaligned."""
+MIN_REUSE, MIN_REUSE_IN_CONFLICT, MIN_REUSE_TO_ALIGN = 4, 16, 48
+"""How often each element must be read for a copy to pay: if it is strided, evicts itself, or is only unaligned."""
+
+CONFLICT_BYTES = 1024
+"""Rows that are a multiple of this apart share a few sets of the cache."""
 
 MAX_CACHES = 4
 """The largest copy, in second-level caches."""
@@ -77,14 +80,33 @@ def _worth_packing(nest: Nest, loop: TileLoop, target: Target) -> Iterator[tuple
     for load, times in reuse.items():
         # What unrolled positions share, they share in registers.
         times /= math.prod(length(one) for one in schedule.unrolled if one.axis not in _axes(load))
-        if vector and vector.axis in _axes(load) and times >= MIN_REUSE:
-            is_panel = (
-                nest.kind == "fold" and not vector.is_inner and any(loops[a.number].is_inner for a in _axes(load))
-            )
-            if access_cost(load, schedule) > 1 or (is_panel and times >= MIN_REUSE_TO_ALIGN):
-                others = [axis for axis in _axes(load) if axis != vector.axis]
-                others.sort(key=lambda axis: -abs(estimate(stride(load.address, axis) or 0)))
-                yield load, [*others, vector.axis]
+        if not vector or times < MIN_REUSE:
+            continue
+        depth = next((loops[axis.number] for axis in _axes(load) if loops[axis.number].is_inner), None)
+        is_panel = nest.kind == "fold" and not vector.is_inner and depth and _repays_panel(load, depth, times)
+        if vector.axis in _axes(load) and (is_panel or access_cost(load, schedule) > 1):
+            yield load, _ending_with(vector.axis, load)
+        elif depth and is_panel and len(loops) > 2 and _floods_cache(load, depth, target):
+            yield load, _ending_with(depth.axis, load)
+
+
+def _repays_panel(load: Load, depth: Loop, times: float) -> bool:
+    return times >= (
+        MIN_REUSE_IN_CONFLICT if _step_bytes(load, depth.axis) % CONFLICT_BYTES == 0 else MIN_REUSE_TO_ALIGN
+    )
+
+
+def _floods_cache(load: Load, depth: Loop, target: Target) -> bool:
+    """Whether taking a few elements from each row would push the other operand's panel out of the first level."""
+    return _step_bytes(load, depth.axis) > target.line_bytes and 3 * length(depth) * target.line_bytes > target.l1_bytes
+
+
+def _ending_with(last: Axis, load: Load) -> list[Axis]:
+    return sorted(_axes(load), key=lambda axis: (axis == last, -_step_bytes(load, axis)))
+
+
+def _step_bytes(load: Load, axis: Axis) -> int:
+    return abs(estimate(stride(load.address, axis) or 0)) * load.dtype.itemsize
 
 
 def copy_of(load: Load, axes: list[Axis], reader: Nest, suffix: str, target: Target) -> tuple[Nest, Load]:
@@ -92,7 +114,9 @@ def copy_of(load: Load, axes: list[Axis], reader: Nest, suffix: str, target: Tar
     shape = tuple(axis.stop for axis in axes)
     ranges = tuple(reader.ranges[axis.number] for axis in axes)
     spans, least = (tuple(sizes[axis.number] for axis in axes) for sizes in (reader.spans, reader.least))
-    padded = aligned_rows(spans, range(len(spans)), load.dtype.itemsize, target)
+    lanes = min(target.vector_bytes // load.dtype.itemsize, estimate(spans[-1]))
+    in_vectors = (*spans[:-1], ceil_div(spans[-1], lanes) * lanes)
+    padded = aligned_rows(in_vectors, range(len(spans)), load.dtype.itemsize, target)
     buffer = Buffer(f"{load.buffer.name}_{suffix}", load.dtype, padded, dense_strides(padded))
     moved = dict(zip(axes, positions(shape)))
     source = Load(load.buffer, compose(load.index, [moved.get(axis, 0) for axis in reader.stages[0].axes]))

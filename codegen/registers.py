@@ -97,7 +97,9 @@ def _widening(work: Work, schedule: Schedule, vector: Loop, target: Target) -> i
     widening = (4 if target.vector_bytes > 16 else 2) // _registers_per_value(work)
     if target.vector_bytes == 32 and _is_narrow_chain(work) and length(vector) >= 32 * schedule.lanes:
         widening *= 2
-    for access in (*work.loads, *work.targets):
+    # What a fold stores once, after its loop, is no reason to narrow that.
+    is_matrix = all(statement.combiner == "dot" for statement in work.statements) and not schedule.unrolled
+    for access in (*work.loads, *(() if is_matrix else work.targets)):
         if access_cost(access, schedule) > 1:
             widening = max(1, min(widening, 16 // (access.dtype.itemsize * schedule.lanes)))
     while widening > 1 and schedule.lanes * widening > min(MAX_LANES, length(vector)):

@@ -14,6 +14,9 @@ MAX_INTERLEAVE = 16
 
 SHORT_AXIS, MAX_UNROLLED_COST = 8, 500
 
+SPARE_REGISTERS = 4
+"""For the operands of a matrix product."""
+
 FOLDED_PRODUCT = 1.3
 """A matrix product with its lanes along the sum loads more for each multiply than one that broadcasts."""
 
@@ -96,7 +99,10 @@ def _unrolled(work: Work, loops: Sequence[Loop], vector: Loop | None, kind: str,
     cost, carried = work.cost, 1.0
     # Each position of a long fold has its own running values, which must fit in registers.
     is_carrying = any(loop.is_inner and (loop is vector or known_length(loop) > MAX_INTERLEAVE) for loop in loops)
-    conditions = work.conditions()
+    conditions, is_matrix = work.conditions(), _is_matrix_product(work, loops)
+    if is_matrix and is_carrying and vector and vector.is_inner:
+        return []
+    registers = target.registers - SPARE_REGISTERS * is_matrix
     for loop in reversed(loops):
         count = known_length(loop)
         if loop is vector or cost * count > MAX_UNROLLED_COST or kind == "update" or (loop.is_inner and kind != "fold"):
@@ -104,7 +110,7 @@ def _unrolled(work: Work, loops: Sequence[Loop], vector: Loop | None, kind: str,
         is_between = vector and any(_lies_between(a, loop.axis, vector.axis) for a in (*work.loads, *work.targets))
         is_useful = (loop.is_inner and count <= 4) or any(loop.axis in atoms(test) for test in conditions)
         more = count if is_carrying and not loop.is_inner else 1
-        if (is_between or (is_useful and count <= SHORT_AXIS)) and carried * more <= target.registers:
+        if (is_between or (is_useful and count <= SHORT_AXIS)) and carried * more <= registers:
             chosen.append(loop)
             cost, carried = cost * count, carried * more
     return chosen
@@ -185,5 +191,8 @@ def _cost(
             total += count * (2 + 3 * math.log2(schedule.lanes))
         else:
             total += count * moving(term, is_store=True)
-    is_matrix = sum(length(loop) >= 4 for loop in schedule.loops if not loop.is_inner) > 1
-    return total * (FOLDED_PRODUCT if is_folded and is_matrix and work.statements[0].combiner == "dot" else 1)
+    return total * (FOLDED_PRODUCT if is_folded and _is_matrix_product(work, schedule.loops) else 1)
+
+
+def _is_matrix_product(work: Work, loops: Sequence[Loop]) -> bool:
+    return work.statements[0].combiner == "dot" and sum(length(loop) >= 4 for loop in loops if not loop.is_inner) > 1

@@ -1,8 +1,10 @@
 """Chooses which of a group's shared axes are cut into tiles, and how long the tiles are."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from fuse.fusion.blocking import product_blocks
 from fuse.fusion.cost import (
     REUSED_ROWS,
     accesses,
@@ -35,6 +37,8 @@ class Cut(NamedTuple):
 def choose_tiles(group: Group, target: Target) -> list[Cut]:
     """Starting from the least useful tile, grow each axis from the innermost out while the tile fits in cache."""
     axes = outermost_first(group)
+    if blocks := product_blocks(group, target):
+        return _numbered([(axis, size, extent(axis)) for axis, size in blocks if size < extent(axis)])
     sizes = [least_tile(axis, target) for axis in axes]
     work = sum(stage.points * nanoseconds_per_point(stage, target) for stage in group.stages)
     wanted = min(4 * target.cores, 2 * int(2 * work / target.grain)) or 1
@@ -61,6 +65,10 @@ def choose_tiles(group: Group, target: Target) -> list[Cut]:
             cuts.insert(0, (axis, sizes[k], length))
     # The next tile should be the one that shares the most with this one.
     cuts.sort(key=lambda cut: _ignored_bytes(group, cut[0], target))
+    return _numbered(cuts)
+
+
+def _numbered(cuts: Sequence[tuple[SharedAxis, int, Index]]) -> list[Cut]:
     return [
         Cut(TileAxis(Symbol(f"tile{number}", 0), size, ceil_div(length, size)), axis, length)
         for number, (axis, size, length) in enumerate(cuts)

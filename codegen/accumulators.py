@@ -10,6 +10,7 @@ from fuse.codegen.writer import Writer
 from fuse.ir import ops
 from fuse.ir.loops import Operation, Value
 from fuse.ir.ops import BOOL, DType
+from fuse.ir.target import Target
 
 _RELATIONS = {"maximum": "greater", "minimum": "less"}
 
@@ -19,6 +20,7 @@ class Accumulator:
     """Its state is one value or, if it compensates, a sum and the sum of the errors made in rounding it."""
 
     writer: Writer
+    target: Target
     op: str
     dtype: DType
     lanes: int
@@ -52,7 +54,7 @@ class Accumulator:
                 return [value]
         else:
             parts = [part for value in values for part in self._parts(value)]
-            if self.op in _RELATIONS and self.dtype.char in "fd" and len(parts) > 1:
+            if self.op in _RELATIONS and self.dtype.char in "fd" and len(parts) > 1 and not self.target.keeps_nans:
                 return [self._extreme(parts, state[0])]
             value = _tree(partial(op, self.op), parts)
         total = op(self.op, state[0], value)

@@ -12,7 +12,7 @@ from fuse.codegen.registers import LOCKSTEP, PLAIN_SUM_STEPS
 from fuse.codegen.schedule import Schedule, length
 from fuse.codegen.streaming import Streaming, streaming
 from fuse.codegen.vectors import Lanes, Vectors
-from fuse.codegen.work import Loop, Work
+from fuse.codegen.work import Loop, Statement, Work
 from fuse.ir.index import (
     Axis,
     find_cut,
@@ -71,16 +71,17 @@ class NestWriter:
             self._axis(level, work, [self.writer.literal(0, t.dtype, lanes.width) for t in work.targets])
             return state
         folds = [statement for statement in work.statements if statement.combiner]
-        self.accumulators = accumulators = []
-        for statement in folds:
-            compensates = self.schedule.compensates and statement.combiner == "add" and statement.dtype.kind in "fc"
-            can_wait = statement.combiner == "dot" and len(folds) > LOCKSTEP
-            width = self.schedule.lanes if self.folds_lanes else lanes.width
-            accumulators.append(Accumulator(self.writer, statement.op, statement.dtype, width, compensates, can_wait))
+        self.accumulators = accumulators = [self._accumulator(statement, len(folds)) for statement in folds]
         final = iter(self._axis(level, work, [value for one in accumulators for value in one.start()]))
         results = [one.finish(list(islice(final, one.size)), self.folds_lanes) for one in accumulators]
         self.vectors.store({t: result for fold, result in zip(folds, results) for t in fold.targets}, self.streams)
         return state
+
+    def _accumulator(self, fold: Statement, count: int) -> Accumulator:
+        width = self.schedule.lanes if self.folds_lanes else self.vectors.lanes.width
+        compensates = self.schedule.compensates and fold.combiner == "add" and fold.dtype.kind in "fc"
+        can_wait = fold.combiner == "dot" and count > LOCKSTEP
+        return Accumulator(self.writer, self.schedule.target, fold.op, fold.dtype, width, compensates, can_wait)
 
     def _axis(self, level: int, work: Work, state: State) -> State:
         if level == len(self.schedule.loops):

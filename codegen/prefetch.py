@@ -76,8 +76,8 @@ def _strips(nest: Nest, target: Target) -> Iterator[Ahead]:
     for stage in (stage for stage in nest.stages if stage.kind == "fold"):
         for load in (load for load in stage.loads if hint(load.buffer.bytes) >= target.far_bytes):
             steps = [estimate(stride(load.address, axis) or 0) for axis in stage.axes]
-            row = steps.index(1) if all(steps) and 1 in steps else None
-            if row not in (None, *stage.inner) and estimate(nest.spans[row]) * load.dtype.itemsize >= 4 * distance:
+            rows = (span for k, span in enumerate(nest.spans) if steps[k] == 1 and k not in stage.inner)
+            if all(steps) and any(estimate(span) * load.dtype.itemsize >= 4 * distance for span in rows):
                 yield Ahead(load.buffer, (load.address, distance // load.dtype.itemsize, Ahead.PARTS))
 
 

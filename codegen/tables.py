@@ -26,7 +26,7 @@ def with_tables(loop: TileLoop, target: Target) -> TileLoop:
     tables: list[Nest] = []
     nests = []
     for nest in loop.nests:
-        for row, loads in _short_rows(nest, target):
+        for row, loads in reversed(list(_short_rows(nest, target))):
             made = {load: _table(load, row, nest, len(tables) + k) for k, load in enumerate(loads)}
             rewritten = with_loads(nest, {load: repeated for load, (_, repeated) in made.items()})
             if all(reuse_of(x, nest, loop, target) >= LEAST_REUSE for x in loads) and _joins_rows(rewritten, row):

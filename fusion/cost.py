@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from fuse.fusion.legality import Group, SharedAxis
 from fuse.ir.index import Axis, Index, atoms, estimate, product, stride
-from fuse.ir.program import Buffer
+from fuse.ir.program import POOLED_BYTES, Buffer
 from fuse.ir.stage import Load, Stage
 from fuse.ir.target import Target
 
@@ -79,7 +79,8 @@ def streaming_bytes(stages: Sequence[Stage], is_private: Callable[[Buffer], bool
     """The size of the largest result at which it and the stages' other arrays would fill the last-level cache."""
     touched = {a.buffer: a.bytes for stage in stages for a in accesses(stage) if not is_private(a.buffer)}
     largest = max(1, *(touched.get(stage.store.buffer, 0) for stage in stages))
-    return target.l3_bytes // min(max(2, round(sum(touched.values()) / largest)), MOST_ARRAYS)
+    arrays = min(max(2, round(sum(touched.values()) / largest)), MOST_ARRAYS)
+    return max(target.l3_bytes // arrays, POOLED_BYTES)
 
 
 def steps_along(axis: SharedAxis) -> list[int]:

@@ -11,6 +11,9 @@ from fuse.ir.ops import Array, DType
 S = TypeVar("S")
 T = TypeVar("T")
 
+POOLED_BYTES = 1024
+"""A result of this size or more comes from the pool, aligned to 64; NumPy has a cache for smaller ones."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Buffer:

@@ -59,6 +59,11 @@ class Target:
     def has_fma(self) -> bool:
         return bool(self.features & {"fma", "neon"})
 
+    @property
+    def keeps_nans(self) -> bool:
+        """Whether one instruction gives a maximum or minimum that is NaN if either operand is."""
+        return "neon" in self.features
+
     def has_masks(self, itemsize: int) -> bool:
         """Whether a masked load or store of such elements is one instruction."""
         return "avx512bw" in self.features or ("avx2" in self.features and itemsize >= 4)

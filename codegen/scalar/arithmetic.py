@@ -40,7 +40,7 @@ def _quotient(a: Value, b: Value, reciprocal: Value) -> Value:
 
 def _extreme(relation: str, a: Value, b: Value) -> Value:
     """NaN if either is. Of two zeros it is `b`, as in NumPy on x86."""
-    if "neon" in a.function.target.features:
+    if a.function.target.keeps_nans:
         return a.intrinsic("maximum" if relation == ">" else "minimum", b)
     # x86's instruction gives its second operand for a tie or a NaN, so most constants need nothing more.
     for known, other in (a, b), (b, a):

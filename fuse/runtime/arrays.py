@@ -9,13 +9,11 @@ import numpy as np
 
 from fuse.codegen.builder import I32, Value
 from fuse.ir.ops import Array
+from fuse.ir.program import POOLED_BYTES
 from fuse.runtime import capi
 from fuse.runtime.capi import ALIGNED, ARRAY_FLAGS, WRITEABLE, call_python, imported, shared
 from fuse.runtime.memory import HANDLER_CAPSULE, give_block, take_block
 from fuse.runtime.native import WORD, Code, Routine, Variable
-
-POOLED_BYTES = 1024
-"""An array of this size or more comes from the pool, aligned to 64; NumPy has a cache for smaller ones."""
 
 
 def _unpack(code: Code, layout: Value) -> tuple[Value, Value, Value, Value]:

@@ -8,9 +8,9 @@ import numpy as np
 from fuse.ir.call import Refusal, Trace
 from fuse.ir.index import Index, hint
 from fuse.ir.ops import Array
-from fuse.ir.program import Buffer, Call, Check, Launch, Program, Repeated, Step, Window, all_steps
+from fuse.ir.program import POOLED_BYTES, Buffer, Call, Check, Launch, Program, Repeated, Step, Window, all_steps
 from fuse.ir.target import Target
-from fuse.runtime.arrays import POOLED_BYTES, adopt_array, new_array, new_view
+from fuse.runtime.arrays import adopt_array, new_array, new_view
 from fuse.runtime.assembler import Assembler, Operand
 from fuse.runtime.capi import ARRAY_DATA, PAYLOAD
 from fuse.runtime.clocks import CLOCK, timed_launch

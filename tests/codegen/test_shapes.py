@@ -135,6 +135,13 @@ def test_long_sums_are_as_accurate_as_pairwise_ones(shape, axis, dtype):
         assert error.max() <= 4 * np.finfo(dtype).eps
 
 
+@pytest.mark.parametrize("row", [7, 49, 196, 500])
+def test_long_sums_over_short_rows_are_as_accurate_as_pairwise_ones(row):
+    x = np.full((1_000_000 // row, 3, row), 0.1, "f4")
+    exact = x[:, 0].astype(np.longdouble).sum()
+    assert abs(fuse.jit(lambda x: x.sum((0, 2)), strict=True)(x) - exact).max() <= 4 * np.finfo("f4").eps * exact
+
+
 @pytest.mark.parametrize("axis", [None, 0, 1])
 def test_variance_does_not_cancel_far_from_zero(axis):
     x = noise(0, (20_001, 100), "f4") + np.float32(1e4)
@@ -178,10 +185,77 @@ def lowered(f, *shapes):
     return [step for loop in loops_of for step in instructions(lower(loop, target).body)]
 
 
-@pytest.mark.parametrize(("width", "streams"), [(70, False), (101, False), (36, True), (100, True), (1001, True)])
-def test_rows_are_streamed_if_they_are_long_or_aligned_to_16_bytes(width, streams):
-    code = lowered(lambda x: x - x.sum(1, keepdims=True), (width,))
-    assert any(isinstance(step, loops.Write) and step.stream is not None for step in code) == streams
+def is_streamed(code):
+    return any(isinstance(step, loops.Write) and step.stream is not None for step in code)
+
+
+@pytest.mark.parametrize("width", [3, 36, 70, 100, 101, 1001])
+def test_rows_of_any_width_are_streamed(width):
+    def f(x):
+        return x - x.sum(1, keepdims=True), x * 2
+
+    assert is_streamed(lowered(lambda x: f(x)[0], (width,)))
+    compiled(f, grid(0, (current_target().l3_bytes // 8 // width + 1, width), "f4"), ulp=0)
+
+
+def test_results_are_streamed_once_all_the_arrays_would_fill_the_cache():
+    x = [np.empty(current_target().l3_bytes // 16, "f4") for _ in range(3)]
+    for count in (1, 3):
+        (loop,) = fuse.jit(lambda *x: sum(x) * 2).explain(*x[:count]).kernels[0].kernel.loops
+        assert is_streamed(instructions(lower(loop, current_target()).body)) == (count == 3)
+
+
+def test_fold_down_long_rows_prefetches_along_them():
+    assert any(isinstance(step, loops.Prefetch) for step in lowered(lambda x: x.max(0), (3000,)))
+
+
+@pytest.mark.parametrize("row", [(3,), (5,), (33,), (2, 7)])
+def test_short_rows_with_the_same_operands_run_as_one(row):
+    operands = [grid(k, shape, "f4") for k, shape in enumerate([(5001, *row), row, row[-1:]])]
+    plan, code = compiled(lambda x, a, b: (x - a) * b, *operands, ulp=0)
+    (loop,) = plan.kernels[0].kernel.loops
+    assert sum(bool(buffer.period) for buffer in loop.scratch) == 2
+    results = [step for step in code if isinstance(step, loops.Write) and step.place.buffer.home == "output"]
+    assert 4 * results[0].value.lanes > current_target().vector_bytes and not isinstance(
+        results[0].value, loops.Shuffle
+    )
+
+
+@pytest.mark.parametrize("width", [5, 12, 20, 50])
+def test_calls_of_one_function_in_short_rows_are_made_together_with_the_same_bits(width):
+    x = noise(0, (1001, width), "f4")
+    _, code = compiled(lambda x: np.exp(x - x[:, :1]).max(1), x)
+    widest = max(step.lanes for step in code if isinstance(step, loops.Operation) and step.op == "exp")
+    assert widest * x.itemsize >= 2 * current_target().vector_bytes
+    alone = fuse.jit(lambda x: np.exp(x), strict=True)(x - x[:, :1])
+    same(fuse.jit(lambda x: np.exp(x - x[:, :1]).max(1), strict=True)(x), alone.max(1), ulp=0)
+
+
+@pytest.mark.parametrize("width", [2, 5, 12])
+def test_short_scan_is_written_out_in_order(width):
+    x = noise(0, (1001, width), "f4") * np.float32([-0.0, *np.logspace(0, 9, width - 1)])
+    _, code = compiled(lambda x: x.cumsum(1), x, ulp=0, signs=True)
+    assert not [step for step in code if isinstance(step, loops.For) and step.carried]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("extreme", [np.max, np.min])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_extreme_finds_a_nan_in_any_place(axis, extreme, dtype):
+    x = noise(0, (150, 150), dtype)
+    x[np.arange(149), np.arange(149)] = np.nan
+    compiled(lambda x: extreme(x, axis), x, ulp=0)
+
+
+@pytest.mark.parametrize("sides", [(128, 128, 128), (203, 77, 190), (50, 45, 3001), (31, 300, 200)])
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+def test_lone_product_is_shared_among_the_cores_in_any_layout(orders, sides):
+    (m, n, k), target = sides, current_target()
+    a, b = (np.asarray(grid(0, shape, "f4"), order=order) for shape, order in zip([(m, k), (k, n)], orders))
+    plan, code = compiled(lambda a, b: a @ b, a, b, ulp=0)
+    assert math.prod(axis.tiles for axis in plan.kernels[0].kernel.loops[0].axes) >= 2
+    carried = [sum(4 * value.lanes for value in step.carried) for step in code if isinstance(step, loops.For)]
+    assert 8 <= max(carried) / target.vector_bytes < target.registers
 
 
 def test_short_rows_of_a_large_array_are_prefetched():

@@ -30,6 +30,15 @@ STATEMENTS = """
     v = a[:, None, {p}] * b[:99, {q}]
     v = (a[:, :, None] * b[:, None, :]).sum(1)
     v = a * m[0] + b[:, :1]
+    v = (a - m[0]) * m[:, {p}]
+    v = (a[:, :, None] * m).sum() + (a * m[{p}]).max()
+    a += m[1]; v = a[:, None] - b[:7] * m[0]
+    v = (a + b).cumsum(1).max(1) + b.cumsum(1)[:, {p}]
+    v = (a.real // (b.real + 0.25)).sum(1) + a.real[:, {p}] // 3
+    v = a.real % (abs(b.real).max(1, keepdims=True) + 1)
+    v = a.T @ b
+    v = a @ b.T + a[:, :1]
+    v = (a @ b[:70].T).T @ a
     v = a[i] + b
     v = a[i, {p}] * b[:, {q}]
     a[i, {p}] = b[:, {q}]; v = a[:, 0]

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from fuse.ir.call import Binds
+from fuse.ir.program import POOLED_BYTES
 from fuse.runtime import library
-from fuse.runtime.arrays import POOLED_BYTES
 from fuse.runtime.memory import BLOCKS, LEAST_POOL_BYTES, POOL_BLOCKS, POOL_BYTES
 from tests.runtime.handmade import N, Recorder, X, buffer, in_new_process, variant
 

@@ -54,7 +54,8 @@ class Accumulator:
                 return [value]
         else:
             parts = [part for value in values for part in self._parts(value)]
-            if self.op in _RELATIONS and self.dtype.char in "fd" and len(parts) > 1 and not self.target.keeps_nans:
+            is_narrow = self.lanes * self.dtype.itemsize <= self.target.vector_bytes and not self.target.keeps_nans
+            if self.op in _RELATIONS and self.dtype.char in "fd" and len(parts) > 1 and is_narrow:
                 return [self._extreme(parts, state[0])]
             value = _tree(partial(op, self.op), parts)
         total = op(self.op, state[0], value)

@@ -231,12 +231,12 @@ class NestWriter:
 
     def _point(self, work: Work, state: State) -> State:
         self.vectors.prefetch(work.ahead)
-        values = computed(work, self.vectors)
+        value_at = computed(work, self.vectors)
         stored: dict[Load, Value] = {}
         following: State = []
         previous, accumulators = iter(state), iter(self.accumulators)
         for statement in work.statements:
-            inputs = [values[place] for place in statement.values]
+            inputs = [value_at(place) for place in statement.values]
             if statement.combiner and self.kind == "fold":
                 accumulator = next(accumulators)
                 lanes = self.vectors.lanes.width

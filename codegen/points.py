@@ -5,7 +5,7 @@ trip has several calls of one function, they are therefore made as one call on a
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from fuse.codegen.registers import LOCKSTEP, is_long_formula
 from fuse.codegen.shuffles import blocks_of, joined
@@ -16,18 +16,24 @@ from fuse.ir.ops import UserOp
 from fuse.ir.stage import Choose, Compute, Load, Number, Position, Term
 
 
-def computed(work: Work, vectors: Vectors) -> dict[int, Value]:
-    """The value of each term, by its place."""
+def computed(work: Work, vectors: Vectors) -> Callable[[int], Value]:
+    """Gives the value of the term at a place. Later terms wait, so that they hold no registers yet."""
     loads = {place: term for place, term in enumerate(work.terms) if isinstance(term, Load)}
     values = dict(zip(loads, vectors.load(list(loads.values()))))
-    for batch in _batches(work, vectors, values):
-        term, args = work.terms[batch[0]], [[values[arg] for arg in work.terms[place].args] for place in batch]
-        if len(batch) > 1:
-            wide = [same[0] if same[0].lanes == 1 else joined(vectors.writer, same) for same in zip(*args)]
-            values.update(zip(batch, blocks_of(vectors.writer, _value(term, wide, vectors), vectors.lanes.width)))
-        elif batch[0] not in loads:
-            values[batch[0]] = _value(term, args[0], vectors)
-    return values
+    batches = _batches(work, vectors, values)
+
+    def value_at(wanted: int) -> Value:
+        while wanted not in values:
+            batch = next(batches)
+            term, args = work.terms[batch[0]], [[values[arg] for arg in work.terms[place].args] for place in batch]
+            if len(batch) > 1:
+                wide = [same[0] if same[0].lanes == 1 else joined(vectors.writer, same) for same in zip(*args)]
+                values.update(zip(batch, blocks_of(vectors.writer, _value(term, wide, vectors), vectors.lanes.width)))
+            elif batch[0] not in loads:
+                values[batch[0]] = _value(term, args[0], vectors)
+        return values[wanted]
+
+    return value_at
 
 
 def _batches(work: Work, vectors: Vectors, values: dict[int, Value]) -> Iterator[list[int]]:

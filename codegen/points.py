@@ -6,6 +6,7 @@ trip has several calls of one function, they are therefore made as one call on a
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
+from itertools import chain
 
 from fuse.codegen.registers import LOCKSTEP, is_long_formula
 from fuse.codegen.shuffles import blocks_of, joined
@@ -36,6 +37,20 @@ def computed(work: Work, vectors: Vectors) -> Callable[[int], Value]:
     return value_at
 
 
+def _in_order(work: Work) -> list[int]:
+    """A product of loads comes just before its use, as a list of them that is summed would not fit in registers."""
+    used = {arg for term in work.terms for arg in term.args}
+    late = {
+        place
+        for place, term in enumerate(work.terms)
+        if place in used and term.args and work.costs[place] <= 1 and not any(work.terms[a].args for a in term.args)
+    }
+    ordered = (
+        (*(a for a in term.args if a in late), place) for place, term in enumerate(work.terms) if place not in late
+    )
+    return list(dict.fromkeys(chain.from_iterable(ordered)))
+
+
 def _batches(work: Work, vectors: Vectors, values: dict[int, Value]) -> Iterator[list[int]]:
     """The places of the terms, in an order that can run. `values` must gain those of each batch before the next."""
     width = vectors.lanes.width
@@ -45,7 +60,7 @@ def _batches(work: Work, vectors: Vectors, values: dict[int, Value]) -> Iterator
         if is_long_formula(term, cost) and width > 1
     }
     if sum(count > 1 for count in room.values()) < 2:
-        yield from ([place] for place in range(len(work.terms)))
+        yield from ([place] for place in _in_order(work))
         return
     for level in _levels(work, room):
         alike: dict[object, list[int]] = defaultdict(list)

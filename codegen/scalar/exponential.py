@@ -10,6 +10,7 @@ from fuse.codegen.scalar.floats import (
     bits,
     clamp,
     copysign,
+    flip_sign,
     fma,
     horner,
     limits,
@@ -149,4 +150,4 @@ def tanh(x: Value) -> Value:
         power = (bits(shifted) << limits(x).nmant).bitcast(x.dtype)
         t = (power - 1) / (power + 1)
     denominator = fma(fma(polynomial(r * r, COTH), r, t), r, 1)
-    return copysign(fma(fma(-t, t, 1), r / denominator, t), x)
+    return flip_sign(fma(fma(-t, t, 1), r / denominator, t), x)

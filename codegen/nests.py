@@ -8,7 +8,8 @@ from itertools import accumulate, cycle, islice
 
 from fuse.codegen.accumulators import Accumulator
 from fuse.codegen.points import computed
-from fuse.codegen.registers import LOCKSTEP, PLAIN_SUM_STEPS
+from fuse.codegen.registers import PLAIN_SUM_STEPS
+from fuse.codegen.scalar.lockstep import LOCKSTEP
 from fuse.codegen.schedule import Schedule, length
 from fuse.codegen.streaming import Streaming, streaming
 from fuse.codegen.vectors import Lanes, Vectors

@@ -8,7 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import chain
 
-from fuse.codegen.registers import LOCKSTEP, is_long_formula
+from fuse.codegen.registers import is_long_formula
+from fuse.codegen.scalar.lockstep import LOCKSTEP
 from fuse.codegen.shuffles import blocks_of, joined
 from fuse.codegen.vectors import Vectors
 from fuse.codegen.work import Work

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fuse.codegen.builder import F32
+from fuse.codegen.scalar.lockstep import LOCKSTEP
 from fuse.codegen.schedule import MAX_UNROLLED_COST, Schedule, access_cost, crossing, length
 from fuse.codegen.work import Loop, Work
 from fuse.ir import ops
@@ -17,9 +18,6 @@ PLAIN_SUM_STEPS = 32
 
 MAX_LANES = 64
 STENCIL_ROWS = 4
-LOCKSTEP = 4
-"""How many registers go through each step of a long formula together."""
-
 NARROW_CHAINS = {"exp", "log"}
 LIGHT_COST, HEAVY_COST = 16, 300
 """A light body waits on its loads and its accumulator; a heavy one has enough to do without being widened."""

@@ -8,7 +8,11 @@ import numpy as np
 
 from fuse.codegen.builder import Operand, Value
 from fuse.codegen.scalar import avx512
+from fuse.codegen.scalar.lockstep import in_step, is_paced
 from fuse.ir.ops import BOOL
+
+_LONG_CHAIN, _LONGEST_CHAIN, _LONGEST_PACED_CHAIN = 6, 8, 13
+"""In coefficients."""
 
 
 def limits(x: Value) -> "np.finfo[Any]":
@@ -83,12 +87,13 @@ def horner(x: Value, coefficients: Sequence[float]) -> Value:
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = fma(total, x, coefficient)
+        total = in_step(total) if len(coefficients) >= _LONG_CHAIN else total
     return total
 
 
 def polynomial(x: Value, table: Mapping[int, Sequence[float]]) -> Value:
     coefficients = table[x.dtype.itemsize]
-    if len(coefficients) < 9:
+    if len(coefficients) <= (_LONGEST_PACED_CHAIN if is_paced(x) else _LONGEST_CHAIN):
         return horner(x, coefficients)
     # Two chains halve the latency. The constant term goes in last, so that the sum rounds only once at full size.
     square = x * x

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from fuse.codegen.registers import PLAIN_BLOCKS
 from fuse.codegen.shuffles import blocks_of
 from fuse.codegen.writer import Writer
 from fuse.ir import ops
@@ -24,9 +25,13 @@ class Accumulator:
     op: str
     dtype: DType
     lanes: int
-    compensates: bool
+    blocks: float
     can_wait: bool
     """Whether others keep the core busy while it adds its products one after another."""
+
+    @property
+    def compensates(self) -> bool:
+        return self.blocks > PLAIN_BLOCKS
 
     @property
     def size(self) -> int:

@@ -80,9 +80,9 @@ class NestWriter:
 
     def _accumulator(self, fold: Statement, count: int) -> Accumulator:
         width = self.schedule.lanes if self.folds_lanes else self.vectors.lanes.width
-        compensates = self.schedule.compensates and fold.combiner == "add" and fold.dtype.kind in "fc"
+        blocks = self.schedule.blocks if fold.combiner == "add" and fold.dtype.kind in "fc" else 1
         can_wait = fold.combiner == "dot" and count > LOCKSTEP
-        return Accumulator(self.writer, self.schedule.target, fold.op, fold.dtype, width, compensates, can_wait)
+        return Accumulator(self.writer, self.schedule.target, fold.op, fold.dtype, width, blocks, can_wait)
 
     def _axis(self, level: int, work: Work, state: State) -> State:
         if level == len(self.schedule.loops):
@@ -141,7 +141,7 @@ class NestWriter:
             return self._level(level + 1, work, carried)
 
         loop = self.schedule.loops[level]
-        if loop.is_inner and any(one.compensates for one in self.accumulators):
+        if loop.is_inner and any(one.blocks > 1 for one in self.accumulators):
             inside = math.prod(map(self._additions, self.schedule.loops[level + 1 :]))
             if inside <= PLAIN_SUM_STEPS // 2 and _longest(loop) * inside > 4 * step:
                 size = PLAIN_SUM_STEPS // inside * step
@@ -156,9 +156,9 @@ class NestWriter:
         return int(whole + math.ceil(rest / narrow))
 
     def _block(self, trip: Trip, stop: Value, step: int, size: int, first: Value, state: State) -> State:
-        """A short plain sum, which is then added with its rounding error kept."""
+        """A short plain sum, which is then added to the total."""
         exact, previous = self.accumulators, iter(state)
-        self.accumulators = [replace(one, compensates=False) for one in exact]
+        self.accumulators = [replace(one, blocks=1) for one in exact]
         end = self.writer.integer("minimum", self.writer.integer("add", first, size), stop)
         sums = self.writer.loop(first, end, step, [one.start()[0] for one in exact], trip)
         self.accumulators = exact

@@ -13,8 +13,8 @@ from fuse.ir.index import Axis, atoms, substitute
 from fuse.ir.stage import Compute, Term
 from fuse.ir.target import Target
 
-PLAIN_SUM_STEPS = 32
-"""The most additions in a row that an accumulator takes without carrying their rounding errors."""
+PLAIN_SUM_STEPS, PLAIN_BLOCKS = 32, 4
+"""The most additions in a block of a sum, and the most blocks that are added without their rounding errors."""
 
 MAX_LANES = 64
 STENCIL_ROWS = 4
@@ -60,8 +60,10 @@ def with_register_tile(work: Work, schedule: Schedule, kind: str) -> Schedule:
 
     per_trip = math.prod(schedule.copies.get(loop.axis, 1) for loop in inner)
     per_trip *= schedule.lanes * schedule.widening if vector in inner else 1
-    is_long = math.prod(map(length, inner)) > PLAIN_SUM_STEPS * per_trip
-    return replace(schedule, compensates=is_long or not all(isinstance(loop.span, int) for loop in inner))
+    is_known = all(isinstance(loop.span, int) for loop in inner)
+    return replace(
+        schedule, blocks=math.prod(map(length, inner)) / (PLAIN_SUM_STEPS * per_trip) if is_known else math.inf
+    )
 
 
 def _copies(loops: Sequence[Loop], most: int) -> dict[Axis, int]:

@@ -35,8 +35,8 @@ class Schedule:
     """How many machine vectors the main loop takes at once, so that independent instructions interleave."""
     copies: dict[Axis, int] = field(default_factory=dict)
     """How many positions of other axes each trip takes."""
-    compensates: bool = False
-    """Whether sums are long enough to need their rounding errors carried."""
+    blocks: float = 1
+    """How many blocks of plain additions a sum would take."""
     cost: float = 0
 
 

@@ -20,7 +20,7 @@ SPARE_REGISTERS = 4
 FOLDED_PRODUCT = 1.3
 """A matrix product with its lanes along the sum loads more for each multiply than one that broadcasts."""
 
-LOOP_COST, SCAN_STEP_COST, GATHER_COST, SCATTER_COST = 4, 2, 2, 2.5
+LOOP_COST, SCAN_STEP_COST, GATHER_COST, SCATTER_COST, MASKED_STORE_COST = 4, 2, 2, 2.5, 2
 
 
 @dataclass(frozen=True)
@@ -133,16 +133,16 @@ def access_cost(load: Load, schedule: Schedule, is_store: bool = False, has_neig
     if schedule.vector is None:
         return 1
     step = stride(load.address, schedule.vector)
+    is_masked = any(loop.axis == schedule.vector and length(loop) < schedule.lanes for loop in schedule.loops)
     if step is None and linear_part(load.address, schedule.vector)[0] == 0:
         holders = [atom for atom in atoms(load.address) if any(schedule.vector in atoms(arg) for arg in atom.args)]
         # A piecewise address is linear once the loop is split.
         step = 1 if all(isinstance(atom, Piecewise) for atom in holders) else None
     if isinstance(step, int) and abs(step) <= MAX_INTERLEAVE:
-        cost: float = 1 if step in (0, 1) else 1 + abs(step)
+        cost: float = 1 + MASKED_STORE_COST * (is_masked and is_store) if step in (0, 1) else 1 + abs(step)
     else:
         cost = schedule.lanes * (SCATTER_COST if is_store else GATHER_COST)
     across = crossing(load, schedule)
-    is_masked = any(loop.axis == schedule.vector and length(loop) < schedule.lanes for loop in schedule.loops)
     if step is None or is_masked or not (has_neighbour or across):
         return cost
     side = min(schedule.lanes, schedule.target.block_lanes(load.dtype))

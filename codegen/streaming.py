@@ -18,6 +18,9 @@ from fuse.ir.target import Target
 
 NARROWEST_BYTES = 16
 
+OPEN_LINES = 4
+"""How many half-written cache lines a core can hold back until they are whole."""
+
 SHORTEST_PEELED = 3
 """In the target's runs. A short row cannot repay its ends, where streamed and plain stores share cache lines."""
 
@@ -69,6 +72,8 @@ def streaming(
     is_long = length(loop) * first.dtype.itemsize >= SHORTEST_PEELED * vectors.target.run_bytes
     rows = [] if schedule.copies else schedule.loops[-2:-1]
     narrowest = min(schedule.lanes, *(_alignment(t, index) for t in dense for index in (starts[t], count)))
+    if len(dense) - len(in_lines) > OPEN_LINES:
+        return Streaming(in_lines)
     if all(narrowest * t.dtype.itemsize >= NARROWEST_BYTES for t in dense) and (
         is_long or any(all(stride(t.address, row.axis) == count for t in dense) for row in rows)
     ):

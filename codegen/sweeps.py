@@ -52,7 +52,7 @@ def scheduled_sweeps(loop: TileLoop, target: Target) -> Iterator[tuple[Sweep, Sc
 def _scheduled(sweep: Sweep, target: Target) -> tuple[Sweep, Schedule]:
     if sweep.kind == "scan" and all(_is_short(loop) for loop in sweep.loops if loop.is_inner):
         sweep = _unrolled(sweep) or sweep
-    if sweep.kind in ("map", "fold"):
+    if sweep.kind != "update":
         sweep = Sweep(*collapsed(sweep.work, sweep.loops), sweep.kind)
     return sweep, choose_schedule(*sweep, target)
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple, cast
 
@@ -272,7 +273,19 @@ class Vectors:
             if vector:
                 mask = self.mask([lane for _, lane in elements[start : start + width]])
                 bypass = stream if mask is None and step > 0 else None
-                self.writer.effect(Write(self.place(buffer, address + low + start, mask), vector, bypass))
+                self._write(self.place(buffer, address + low + start, mask), vector, bypass)
+
+    def _write(self, place: Place, vector: Value, stream: Stream | None) -> None:
+        """A known number of first lanes is stored in pieces, which is faster than under a mask."""
+        is_on = place.mask.value if isinstance(place.mask, Literal) and not self.target.has_fast_masks else None
+        if is_on is None or not is_on.shape or not is_on[: is_on.sum()].all():
+            return self.writer.effect(Write(place, vector, stream))
+        done, count = 0, int(is_on.sum())
+        while done < count:
+            size = 1 << (count - done).bit_length() - 1
+            piece = self.writer.shuffle([vector], range(done, done + size))
+            self.writer.effect(Write(replace(place, shift=place.shift + done, mask=None), piece))
+            done += size
 
 
 def _rows(accesses: Iterable[Load]) -> dict[tuple[Buffer, Index], dict[int, Load]]:

@@ -64,6 +64,11 @@ class Target:
         """Whether one instruction gives a maximum or minimum that is NaN if either operand is."""
         return "neon" in self.features
 
+    @property
+    def has_fast_masks(self) -> bool:
+        """Whether a masked store is as fast as a whole one."""
+        return "avx512bw" in self.features
+
     def has_masks(self, itemsize: int) -> bool:
         """Whether a masked load or store of such elements is one instruction."""
         return "avx512bw" in self.features or ("avx2" in self.features and itemsize >= 4)

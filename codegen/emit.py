@@ -62,6 +62,8 @@ class _Emitter:
         self.opaque_zero = function.emit(I32, 1, 'call i32 asm "", "=r,0"(i32 0) readnone')
         self.has_streamed, self.magnitudes = False, Magnitudes()
         self.constants: set[loops.Value] = set()
+        self.bytes: dict[loops.Value, Value] = {}
+        """Booleans that are at hand as bytes: LLVM shuffles and carries vectors of single bits lane by lane."""
 
     def run(self) -> None:
         self._block(self.routine.body)
@@ -86,6 +88,17 @@ class _Emitter:
         number = self._get(value)
         assert isinstance(number, Value)
         return number
+
+    def _in_bytes(self, value: loops.Value) -> Value:
+        return self.bytes.get(value) or self._real(value).to(I8)
+
+    def _define(self, value: loops.Value, parts: Sequence[Value]) -> None:
+        if value.dtype == BOOL and parts[0].dtype == I8:
+            self.bytes[value], parts = parts[0], [parts[0].ne(0)]
+        self.values[value] = _number(parts)
+
+    def _carried(self, value: loops.Value) -> list[Value]:
+        return [self._in_bytes(value)] if value.dtype == BOOL and value.lanes > 16 else _parts(self._get(value))
 
     def _is_constant(self, value: loops.Value) -> bool:
         return isinstance(value, loops.Literal) or value in self.constants
@@ -113,11 +126,14 @@ class _Emitter:
             match step:
                 case loops.Operation():
                     self.values[step] = self._operation(step)
+                case loops.Shuffle() if step.dtype == BOOL and (len(step.args) > 1 or step.args[0] in self.bytes):
+                    first, *rest = map(self._in_bytes, step.args)
+                    self._define(step, [first.shuffle(step.picks, *rest)])
                 case loops.Shuffle():
                     sides = zip(*(_parts(self._get(arg)) for arg in step.args))
                     self.values[step] = _number([first.shuffle(step.picks, *rest) for first, *rest in sides])
                 case loops.Read():
-                    self.values[step] = self._read(step.place, step.lanes)
+                    self._define(step, self._read(step.place, step.lanes))
                 case loops.Write():
                     self._write(step)
                 case loops.Prefetch():
@@ -130,14 +146,14 @@ class _Emitter:
         def bind(names: Sequence[loops.Value], flat: Sequence[Value]) -> None:
             found = iter(flat)
             for name in names:
-                self.values[name] = _number([next(found) for _ in range(_in_memory(name.dtype)[1])])
+                self._define(name, [next(found) for _ in range(_in_memory(name.dtype)[1])])
 
         def trip(counter: Value, *carried: Value) -> list[Value]:
             bind([loop.counter, *loop.carried], [counter, *carried])
             self._block(loop.body)
-            return [counter + (loop.step or 0), *(part for value in loop.yielded for part in _parts(self._get(value)))]
+            return [counter + (loop.step or 0), *(part for value in loop.yielded for part in self._carried(value))]
 
-        start = [part for value in (loop.start, *loop.initial) for part in _parts(self._get(value))]
+        start = [part for value in (loop.start, *loop.initial) for part in self._carried(value)]
         stop = self._real(loop.stop)
         if loop.step is None:
             final = self.function.replace_when(start[0] < stop, start, lambda: trip(*start), rare=False)
@@ -158,7 +174,7 @@ class _Emitter:
             mask = self._hidden(mask)
         return mask.shuffle(np.repeat(range(lanes), repeats).tolist()) if repeats > 1 else mask
 
-    def _read(self, place: loops.Place, lanes: int) -> Number:
+    def _read(self, place: loops.Place, lanes: int) -> list[Value]:
         dtype, count = _in_memory(place.buffer.dtype)
         address = self._address(place)
 
@@ -172,12 +188,12 @@ class _Emitter:
             else:
                 run = address.load(dtype, lanes * count)
             parts = [run.shuffle(range(k, 2 * lanes, 2)) for k in range(2)] if count > 1 else [run]
-        return _number([part.ne(0) for part in parts] if place.buffer.dtype == BOOL else parts)
+        return parts
 
     def _write(self, write: loops.Write) -> None:
         place, lanes = write.place, write.value.lanes
         dtype, count = _in_memory(place.buffer.dtype)
-        parts = [part.to(dtype) if part.dtype == BOOL else part for part in _parts(self._get(write.value))]
+        parts = [self._in_bytes(write.value)] if write.value.dtype == BOOL else _parts(self._get(write.value))
         address = self._address(place)
 
         if address.lanes > 1:

@@ -13,7 +13,8 @@ def target_machine(target: Target) -> Any:
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    features = ",".join(f"+{feature}" for feature in sorted(target.features))
+    # SSE4a's shuffles have no AVX encoding, and one of them among AVX instructions can cost hundreds of cycles.
+    features = ",".join(f"{'-' if feature == 'sse4a' else '+'}{feature}" for feature in sorted(target.features))
     # The code arrives optimised, so no IR passes run on ours. Level 0 aborts the process on AVX-512 masks.
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=features, opt=1, reloc="pic", codemodel="small"

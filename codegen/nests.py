@@ -117,9 +117,15 @@ class NestWriter:
 
     def _may_overlap(self, loop: Loop, work: Work, step: int) -> bool:
         """Whether a last, partial step can be taken as a whole one that does some positions again."""
-        is_long = _is_at_least(loop, step)
-        is_repeatable = self.kind != "update" and not any(load.buffer in self.vectors.changing for load in work.loads)
-        return is_long and is_repeatable and not is_multiple(loop.stop - loop.start, step)
+        return _is_at_least(loop, step) and self._is_repeatable(work) and not is_multiple(loop.stop - loop.start, step)
+
+    def _is_repeatable(self, work: Work) -> bool:
+        return self.kind != "update" and not any(load.buffer in self.vectors.changing for load in work.loads)
+
+    def _unless_short(self, start: Value, stop: Value, step: int) -> Value:
+        """The stop, or the start if there is no room for one step."""
+        is_short = self.writer.less(self.writer.integer("subtract", stop, start), self.writer.literal(step))
+        return self.writer.op("where", is_short, start, stop)
 
     def _run(
         self,
@@ -182,8 +188,11 @@ class NestWriter:
             jammed = work.repeated([{loop.axis: loop.axis.expr + k} for k in range(copies)], loop.is_inner)
             if not loop.is_inner and self._may_overlap(loop, work, copies):
                 return self._run(level, loop.axis, jammed, start, stop, copies, state, overlaps=True)
-            end = self._whole_steps(loop, start, stop, copies)
-            state, start = self._run(level, loop.axis, jammed, start, end, copies, state), end
+            overlaps = (
+                not loop.is_inner and self._is_repeatable(work) and not is_multiple(loop.stop - loop.start, copies)
+            )
+            end = self._unless_short(start, stop, copies) if overlaps else self._whole_steps(loop, start, stop, copies)
+            state, start = self._run(level, loop.axis, jammed, start, end, copies, state, overlaps), end
         return state if start is stop else self._run(level, loop.axis, work, start, stop, 1, state)
 
     def _vector_loops(self, level: int, loop: Loop, work: Work, state: State) -> State:

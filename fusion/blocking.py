@@ -7,7 +7,7 @@ import math
 
 from fuse.fusion.cost import REUSED_ROWS, accesses, largest_access, nanoseconds_per_point
 from fuse.fusion.legality import Group, SharedAxis
-from fuse.ir.index import estimate
+from fuse.ir.index import estimate, hint
 from fuse.ir.stage import Stage
 from fuse.ir.target import Target
 
@@ -38,30 +38,40 @@ def product_blocks(group: Group, target: Target) -> list[tuple[SharedAxis, int]]
     if row not in tied or column not in tied or min(m, n, k + 1) <= SHORT_SIDE:
         return []
 
-    # Partial results take no more memory than the larger operand.
-    slabs = min(k // SLAB, largest_access([stage]) // result.bytes) if depth in tied and k >= 4 * SLAB else 1
-    slabs -= slabs % target.cores if slabs > target.cores else 0
-    deep = math.ceil(k / slabs)
-
+    deep = _slab(stage, depth, target) if depth in tied else None
+    slabs = math.ceil(k / (deep or k))
     wide = target.vector_bytes // itemsize * target.registers // 8
-    wanted = min(
-        TILES_PER_CORE * target.cores, int(4 * stage.points * nanoseconds_per_point(stage, target) / target.grain)
-    )
-    panels = math.ceil(deep * n * itemsize / (0.75 * target.l2_bytes))
-    if wanted > 1 and slabs * panels % target.cores and n >= max(m // 2, 2 * target.cores * wide):
+    work = stage.points * nanoseconds_per_point(stage, target)
+    wanted = min(TILES_PER_CORE * target.cores, int(4 * work / target.grain))
+
+    panels = math.ceil((deep or k) * n * itemsize / (0.75 * target.l2_bytes))
+    if wanted > 1 and slabs * panels % target.cores and n >= max(hint(stage.shape[row]) // 2, 2 * target.cores * wide):
         panels += -panels % target.cores
     columns = _evened(n, panels, wide)
 
-    bands = max(wanted / slabs / math.ceil(n / columns), m * deep * itemsize / (target.l2_bytes / 4))
+    bands = max(wanted / slabs / math.ceil(n / columns), m * (deep or k) * itemsize / (target.l2_bytes / 4))
     rows = _evened(m, min(math.ceil(bands), m // (4 * ROWS) or 1), ROWS)
-    return [*([(tied[depth], deep)] if slabs > 1 else []), (tied[column], columns), (tied[row], rows)]
+    return [(tied[axis], size) for axis, size in ((depth, deep), (column, columns), (row, rows)) if size]
+
+
+def _slab(stage: Stage, depth: int, target: Target) -> int | None:
+    """How much of the depth a tile takes, if not all. Partial results take no more memory than the larger operand."""
+    length, result = stage.shape[depth], accesses(stage)[-1]
+    most = largest_access([stage]) // result.bytes
+    if not all(isinstance(stage.shape[axis], int) for axis in result.steps):
+        return None
+    if not isinstance(length, int):
+        is_worth_it = result.bytes <= target.l1_bytes or hint(length) >= 4 * SLAB
+        return max(2 * SLAB, estimate(length) // max(1, most)) if is_worth_it else None
+    count = min(length // SLAB, most) if length >= 4 * SLAB else 1
+    count -= count % target.cores if count > target.cores else 0
+    return math.ceil(length / count) if count > 1 else None
 
 
 def _is_exact(axis: SharedAxis, product: Stage) -> bool:
-    """Whether the axis has one known length in every stage, and no halo."""
+    """Whether the axis has one length in every stage, and no halo."""
     length = product.shape[axis[product].axis]
-    is_alike = all(stage.shape[tie.axis] == length and not (tie.before or tie.after) for stage, tie in axis.items())
-    return isinstance(length, int) and is_alike
+    return all(stage.shape[tie.axis] == length and not (tie.before or tie.after) for stage, tie in axis.items())
 
 
 def _is_plain_product(stage: Stage) -> bool:

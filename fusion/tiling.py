@@ -16,7 +16,7 @@ from fuse.fusion.cost import (
     steps_along,
 )
 from fuse.fusion.legality import Group, SharedAxis
-from fuse.ir.index import Index, Symbol, ceil_div, estimate, maximum
+from fuse.ir.index import Index, Symbol, ceil_div, estimate, is_nonnegative, maximum
 from fuse.ir.plan import TileAxis
 from fuse.ir.program import Buffer
 from fuse.ir.target import Target
@@ -38,13 +38,14 @@ def choose_tiles(group: Group, target: Target) -> list[Cut]:
     """Starting from the least useful tile, grow each axis from the innermost out while the tile fits in cache."""
     axes = outermost_first(group)
     if blocks := product_blocks(group, target):
-        return _numbered([(axis, size, extent(axis)) for axis, size in blocks if size < extent(axis)])
+        sized = [(axis, size, _length(axis)) for axis, size in blocks]
+        return _numbered([(axis, size, length) for axis, size, length in sized if not is_nonnegative(size - length)])
     sizes = [least_tile(axis, target) for axis in axes]
     work = sum(stage.points * nanoseconds_per_point(stage, target) for stage in group.stages)
     wanted = min(4 * target.cores, 2 * int(2 * work / target.grain)) or 1
     cuts: list[tuple[SharedAxis, int, Index]] = []
     for k, axis in reversed(list(enumerate(axes))):
-        length = maximum(*{stage.shape[tie.axis]: None for stage, tie in axis.items()})
+        length = _length(axis)
         per_position = _footprint(group, axes, [*sizes[:k], 1, *sizes[k + 1 :]], k)
         in_l1, in_l2 = (int(budget / per_position) for budget in (target.l1_bytes * 0.7, target.l2_bytes / 2))
         # A symbolic outermost axis may have any length, so it is always cut, and finely enough for a short one.
@@ -66,6 +67,10 @@ def choose_tiles(group: Group, target: Target) -> list[Cut]:
     # The next tile should be the one that shares the most with this one.
     cuts.sort(key=lambda cut: _ignored_bytes(group, cut[0], target))
     return _numbered(cuts)
+
+
+def _length(axis: SharedAxis) -> Index:
+    return maximum(*{stage.shape[tie.axis]: None for stage, tie in axis.items()})
 
 
 def _numbered(cuts: Sequence[tuple[SharedAxis, int, Index]]) -> list[Cut]:

@@ -98,8 +98,9 @@ def _unrolled(work: Work, loops: Sequence[Loop], vector: Loop | None, kind: str,
     chosen: list[Loop] = []
     cost, carried = work.cost, 1.0
     # Each position of a long fold has its own running values, which must fit in registers.
-    is_carrying = any(loop.is_inner and (loop is vector or known_length(loop) > MAX_INTERLEAVE) for loop in loops)
     conditions, is_matrix = work.conditions(), _is_matrix_product(work, loops)
+    longest = SHORT_AXIS if is_matrix else MAX_INTERLEAVE
+    is_carrying = any(loop.is_inner and (loop is vector or known_length(loop) > longest) for loop in loops)
     if is_matrix and is_carrying and vector and vector.is_inner:
         return []
     registers = target.registers - SPARE_REGISTERS * is_matrix

@@ -247,10 +247,11 @@ class Vectors:
             rest = {target: value for target, value in rest.items() if target not in columns}
         for (buffer, address, step), members in self._runs(rest).items():
             sources = {d: self.writer.splat(rest[target], width if step != 0 else 1) for d, target in members.items()}
-            if step is None:
-                places = self._scattered(buffer, address)
-                for place, part in zip(places, blocks_of(self.writer, sources[0], width // len(places))):
-                    self.writer.effect(Write(place, part))
+            if step is None or (len(members) < abs(step) and not (self.target.has_fast_masks or self.lanes.active)):
+                for distance, source in sources.items():
+                    places = self._scattered(buffer, address + distance)
+                    for place, part in zip(places, blocks_of(self.writer, source, width // len(places))):
+                        self.writer.effect(Write(place, part))
             elif step == 0:
                 self.writer.effect(Write(self.place(buffer, address), sources[0]))
             else:

@@ -24,6 +24,9 @@ FEW_PLANES, MOST_ARRAYS = 4, 8
 MANY_RUNS, LONG_RUNS = 16, 64
 """An array is written in turns if it has this many runs, each shorter than this many of the target's."""
 
+BYTES_PER_NANOSECOND = 64
+"""What one core can read from the outer caches."""
+
 REUSED_ROWS = 12
 """Rows of a product that share each load of the other operand: a whole number of register tiles."""
 
@@ -64,7 +67,9 @@ def nanoseconds_per_point(stage: Stage, target: Target) -> float:
     lanes = target.vector_bytes / max(term.dtype.itemsize for term in stage.body)
     if stage.kind in ("scan", "update"):
         lanes = 2
-    return (1 if stage.combiner == "dot" else stage.cost + 2) / lanes / 7
+    whole = (access for access in accesses(stage)[:-1] if len(access.steps) == len(stage.shape) > 0)
+    fetched = sum(min(*access.steps.values(), target.line_bytes) for access in whole)
+    return max((1 if stage.combiner == "dot" else stage.cost + 2) / lanes / 7, fetched / BYTES_PER_NANOSECOND)
 
 
 def extent(axis: SharedAxis) -> int:

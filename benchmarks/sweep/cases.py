@@ -38,7 +38,8 @@ FLOAT_FAMILIES = {
         np.diff(x, axis=0) ;; np.gradient(v) ;; np.trapezoid(v) ;; np.linalg.norm(v) ;; np.linalg.norm(x, axis=1)
         np.nan_to_num(x) ;; np.isclose(x, y) ;; np.polyval([1.0, 2.0, 3.0], v) ;; np.average(v, weights=w) ;; np.tril(x)
         np.select([x < 0.3, x < 0.6], [x, y]) ;; np.zeros_like(x) ;; np.ones_like(x) ;; v + np.linspace(0, 1, len(v))
-        np.sinc(x) ;; np.trace(x) ;; np.ldexp(v, bins) ;; (x * 255).astype(np.uint8) ;; x.astype(np.float16)""",
+        np.sinc(x) ;; np.trace(x) ;; np.ldexp(v, bins) ;; (x * 255).astype(np.uint8) ;; x.astype(np.float16)
+        (x * 255).astype(np.uint32)""",
     FALLBACK: "np.bincount(bins) ;; np.bincount(bins, v) ;; x[mask]",
     "extern": """
         np.sort(v) ;; np.sort(x * y, axis=1) + 1 ;; np.argsort(x, axis=1) ;; x - np.median(x, axis=0)
@@ -89,12 +90,16 @@ def _folds() -> Iterator[Case]:
 def _families() -> Iterator[Case]:
     for family, codes in FLOAT_FAMILIES.items():
         yield from _cases(family, codes, "f64")
-    yield from _cases("view", "x.T.copy() ;; x + t.T ;; x[:, ::-1].copy()", "u8 f32")
+    yield from _cases("view", "x.T.copy() ;; x + t.T ;; x[:, ::-1].copy()", "bool u8 f32")
 
 
 def _variations() -> Iterator[Case]:
     for width in (7, 33, 1001):
         yield from _cases("width", SHAPE_SENSITIVE, "f32", width=width)
+    short = "x.sum(axis=1) ;; x.argmax(axis=0) ;; x.cumsum(axis=1) ;; x.T.copy() ;; np.concatenate([x, y], axis=1)"
+    for width in (3, 10):
+        yield from _cases("width", short, "bool u8 f32", ["large"], width=width)
+    yield from _cases("width", "np.exp(x).sum(axis=0) ;; np.stack([*x.T], axis=1)", "f32", ["large"], width=12)
     for layout in filter(None, LAYOUTS):
         yield from _cases("layout", f"{SHAPE_SENSITIVE} ;; x += y", "f32", layout=layout)
     for style in STYLES:
@@ -107,6 +112,8 @@ def _products() -> Iterator[Case]:
 
     for n in (8, 32, 64, 128, 256, 512, 1024):
         yield from product("a @ b", "small" if n <= 32 else "large", (n, n), (n, n))
+    yield from product("a @ b", "large", (32, 512), (512, 256))
+    yield from product("a.T @ b", "large", (2000, 128), (2000, 128))
     yield from product("a @ b", "large", (128, 128), (128, 128), dtypes="i32 f16 c64")
     yield from _cases("product", "x @ row ;; column[:, 0] @ x ;; v @ w ;; np.outer(column, row)", "f32 f64")
     yield from _cases("product", "np.einsum('ij,ij->i', x, y) ;; x.T @ (x @ row)", "f64")

@@ -57,11 +57,12 @@ def _round_to_odd(x: Value) -> Value:
 
 def _to_integer(x: Value, dtype: DType) -> Value:
     """Through a signed type, as C compilers for x86 do, so that small negative numbers wrap."""
-    if dtype == U64:
-        large = x >= 2.0**63
-        word = _to_integer(large.select(x - 2.0**63, x), I64)
-        return large.select(word ^ 1 << 63, word).bitcast(U64)
-    word = x.to(I64 if dtype in (I64, U32) else I32)
+    if dtype in (U32, U64):
+        top = 1 << 8 * dtype.itemsize - 1
+        large = x >= float(top)
+        word = _to_integer(large.select(x - float(top), x), I64 if dtype == U64 else I32)
+        return large.select(word ^ top, word).bitcast(dtype)
+    word = x.to(I64 if dtype == I64 else I32)
     return x.function.emit(word.dtype, x.lanes, f"freeze {word}").to(dtype)
 
 

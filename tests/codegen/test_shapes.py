@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import fuse
 from fuse.codegen.lower import lower
+from fuse.codegen.machine import compile_assembly
 from fuse.codegen.magnitudes import _exact_reciprocal
 from fuse.ir import loops
 from fuse.ir.target import current_target
@@ -236,6 +237,25 @@ def test_short_scan_is_written_out_in_order(width):
     x = noise(0, (1001, width), "f4") * np.float32([-0.0, *np.logspace(0, 9, width - 1)])
     _, code = compiled(lambda x: x.cumsum(1), x, ulp=0, signs=True)
     assert not [step for step in code if isinstance(step, loops.For) and step.carried]
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: np.concatenate([x, x * 2], 1), lambda x: np.stack([x[:, 0] + k for k in range(12)], 1)]
+)
+def test_short_pieces_of_rows_are_not_stored_under_slow_masks(f):
+    _, code = compiled(f, grid(0, (4096, 3), "f4"), ulp=0)
+    masks = [step.place.mask for step in code if isinstance(step, loops.Write)]
+    assert current_target().has_fast_masks or not any(isinstance(mask, loops.Literal) for mask in masks)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "?"])
+@pytest.mark.parametrize("f", [lambda x: x.sum(1), lambda x: x.T.copy(), lambda x: x.max(0)])
+@pytest.mark.parametrize("width", [10, 1024])
+def test_bytes_are_shuffled_whole_and_without_sse4a(width, f, dtype):
+    plan, _ = compiled(f, np.random.default_rng(0).integers(0, 2, (1024, width)).astype(dtype), ulp=0)
+    text = compile_assembly(plan.kernels[0].llvm, current_target())
+    assert "extrq\t" not in text.replace("vpextrq", "") and "insertq" not in text
+    assert width == 10 or text.count("pinsrb") < 16
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

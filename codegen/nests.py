@@ -116,16 +116,18 @@ class NestWriter:
             yield from self._pieces(half, work.at({axis: half.axis.expr}), is_vector, depth - 1)
 
     def _may_overlap(self, loop: Loop, work: Work, step: int) -> bool:
-        """Whether a last, partial step can be taken as a whole one that does some positions again."""
-        return _is_at_least(loop, step) and self._is_repeatable(work) and not is_multiple(loop.stop - loop.start, step)
+        """Whether a last, partial step can be taken as a whole one that does some positions again, if one fits."""
+        is_repeatable = self.kind != "update" and not any(load.buffer in self.vectors.changing for load in work.loads)
+        return is_repeatable and not is_multiple(loop.stop - loop.start, step)
 
-    def _is_repeatable(self, work: Work) -> bool:
-        return self.kind != "update" and not any(load.buffer in self.vectors.changing for load in work.loads)
-
-    def _unless_short(self, start: Value, stop: Value, step: int) -> Value:
-        """The stop, or the start if there is no room for one step."""
-        is_short = self.writer.less(self.writer.integer("subtract", stop, start), self.writer.literal(step))
-        return self.writer.op("where", is_short, start, stop)
+    def _unless_short(self, loop: Loop, step: int) -> Value:
+        """The loop's stop, or its start if there is no room for one step."""
+        writer, start, stop = self.writer, self.vectors.first(loop.start), self.vectors.first(loop.stop)
+        if _is_at_least(loop, step):
+            return stop
+        return writer.op(
+            "where", writer.less(writer.integer("subtract", stop, start), writer.literal(step)), start, stop
+        )
 
     def _run(
         self,
@@ -186,12 +188,8 @@ class NestWriter:
         copies = self.schedule.copies.get(self.schedule.loops[level].axis, 1)
         if copies > 1 and _longest(loop) >= copies:
             jammed = work.repeated([{loop.axis: loop.axis.expr + k} for k in range(copies)], loop.is_inner)
-            if not loop.is_inner and self._may_overlap(loop, work, copies):
-                return self._run(level, loop.axis, jammed, start, stop, copies, state, overlaps=True)
-            overlaps = (
-                not loop.is_inner and self._is_repeatable(work) and not is_multiple(loop.stop - loop.start, copies)
-            )
-            end = self._unless_short(start, stop, copies) if overlaps else self._whole_steps(loop, start, stop, copies)
+            overlaps = not loop.is_inner and self._may_overlap(loop, work, copies)
+            end = self._unless_short(loop, copies) if overlaps else self._whole_steps(loop, start, stop, copies)
             state, start = self._run(level, loop.axis, jammed, start, end, copies, state, overlaps), end
         return state if start is stop else self._run(level, loop.axis, work, start, stop, 1, state)
 
@@ -222,7 +220,7 @@ class NestWriter:
         # After a head, an overlapping vector would fetch back a cache line that has just been streamed out.
         if start is not stop and not plan.head and is_multiple(loop.stop - loop.start, lanes):
             state = self._run(level, loop.axis, work, start, stop, lanes, state)
-        elif start is not stop and not plan.head and self._may_overlap(loop, work, lanes):
+        elif start is not stop and not plan.head and _is_at_least(loop, lanes) and self._may_overlap(loop, work, lanes):
             state = self._run(level, loop.axis, work, start, stop, lanes, state, overlaps=True)
         elif start is not stop:
             state = self._masked(level, loop, work, start, stop, lanes, state)
@@ -272,7 +270,8 @@ def _is_border(choice: Choose, work: Work, axis: Axis) -> bool:
 
 def _nearly_fills(loop: Loop, wide: int, lanes: int) -> bool:
     """Whether what the wide steps leave of the axis would take as many vectors as one more of them."""
-    return not loop.is_inner and isinstance(loop.axis.stop, int) and wide - lanes < loop.axis.stop % wide > lanes
+    left = loop.axis.stop % wide if isinstance(loop.axis.stop, int) else 0
+    return not loop.is_inner and left > max(lanes, wide - lanes) and _is_at_least(loop, wide)
 
 
 def _is_at_least(loop: Loop, count: int) -> bool:

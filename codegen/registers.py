@@ -60,10 +60,8 @@ def with_register_tile(work: Work, schedule: Schedule, kind: str) -> Schedule:
 
     per_trip = math.prod(schedule.copies.get(loop.axis, 1) for loop in inner)
     per_trip *= schedule.lanes * schedule.widening if vector in inner else 1
-    is_known = all(isinstance(loop.span, int) for loop in inner)
-    return replace(
-        schedule, blocks=math.prod(map(length, inner)) / (PLAIN_SUM_STEPS * per_trip) if is_known else math.inf
-    )
+    points = math.prod(length(loop) if isinstance(loop.span, int) else math.inf for loop in inner)
+    return replace(schedule, blocks=points / (PLAIN_SUM_STEPS * per_trip))
 
 
 def _copies(loops: Sequence[Loop], most: int) -> dict[Axis, int]:

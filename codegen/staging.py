@@ -40,6 +40,7 @@ def _has_odd_rows(stage: Stage, nest: Nest, target: Target) -> bool:
     steps = {stride(address, loop.axis): known_length(loop) for loop in loops}
     count = steps.get(1, math.inf)
     is_short = count * itemsize < LONGEST_STAGED * target.run_bytes or nest.kind == "fold"
+    # The shortest rows are interleaved in registers, and so stored as whole vectors.
     return count > MAX_INTERLEAVE and count in steps and count * itemsize % NARROWEST_BYTES != 0 and is_short
 
 

@@ -94,7 +94,9 @@ class NestWriter:
             self.starts_scan = True
             state = self._point(work.at({whole.axis: 0}), state)
             self.starts_scan = False
-            pieces = [(loop._replace(start=maximum(loop.start, 1)), piece) for loop, piece in pieces]
+            pieces = [
+                (loop._replace(start=maximum(loop.start, 1), least=loop.least - 1), piece) for loop, piece in pieces
+            ]
         for loop, piece in pieces:
             run = partial(self._vector_loops if is_vector else self._scalar_loops, level, loop, piece)
             state = self._if_any([loop], run, state)

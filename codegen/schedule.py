@@ -81,6 +81,7 @@ def _spread(work: Work, axis: Axis) -> float:
 def _candidates(work: Work, loops: Sequence[Loop], kind: str, target: Target) -> Iterator[Schedule]:
     by_spread = sorted(loops, key=lambda loop: -_spread(work, loop.axis))
     lanes = _lanes(work, target)
+    has_masks = all(target.has_masks(access.dtype.itemsize) for access in (*work.loads, *work.targets))
     for vector in [*reversed(by_spread), None]:
         if vector and vector.is_inner and kind != "fold":
             continue
@@ -89,8 +90,13 @@ def _candidates(work: Work, loops: Sequence[Loop], kind: str, target: Target) ->
         parallel = [loop for loop in rest if loop and not loop.is_inner]
         inner = [loop for loop in rest if loop and loop.is_inner]
         order = [*(loop for loop in loops if loop.is_inner), *parallel] if kind == "update" else parallel + inner
-        fitted = min(lanes, 1 << (length(vector) - 1).bit_length()) if vector else 1
+        fitted = min(lanes, _fitted(length(vector), has_masks)) if vector else 1
         yield Schedule(tuple(order), tuple(unrolled), vector.axis if vector else None, fitted, target)
+
+
+def _fitted(count: int, has_masks: bool) -> int:
+    """The lanes for a short axis. Where a mask would mean a step for each lane, two vectors overlap instead."""
+    return 1 << ((count - 1).bit_length() if has_masks else count.bit_length() - 1)
 
 
 def _unrolled(work: Work, loops: Sequence[Loop], vector: Loop | None, kind: str, target: Target) -> list[Loop]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate
@@ -50,8 +50,8 @@ def scheduled_sweeps(loop: TileLoop, target: Target) -> Iterator[tuple[Sweep, Sc
 
 
 def _scheduled(sweep: Sweep, target: Target) -> tuple[Sweep, Schedule]:
-    if sweep.kind == "scan" and all(_is_short(loop) for loop in sweep.loops if loop.is_inner):
-        sweep = _unrolled(sweep) or sweep
+    if sweep.kind == "scan":
+        sweep = _unrolled(sweep, lambda loop: loop.is_inner and _is_short(loop)) or sweep
     if sweep.kind != "update":
         sweep = Sweep(*collapsed(sweep.work, sweep.loops), sweep.kind)
     return sweep, choose_schedule(*sweep, target)
@@ -77,12 +77,12 @@ def _is_short(loop: Loop) -> bool:
     return known_length(loop) <= MAX_INTERLEAVE
 
 
-def _unrolled(sweep: Sweep) -> Sweep | None:
+def _unrolled(sweep: Sweep, is_short: Callable[[Loop], bool] = _is_short) -> Sweep | None:
     """The sweep without its short loops, and with the others numbered from zero."""
-    work, short = sweep.work, [loop for loop in sweep.loops if _is_short(loop)]
+    work, short = sweep.work, [loop for loop in sweep.loops if is_short(loop)]
     if sweep.kind == "update" or work.cost * math.prod(map(length, short)) > MAX_UNROLLED_COST:
         return None
-    long = [loop for loop in sweep.loops if not _is_short(loop)]
+    long = [loop for loop in sweep.loops if not is_short(loop)]
     if sweep.kind == "scan" and any(loop.is_inner for loop in long):
         return None
     if len(long) > 1 and any(statement.combiner == "dot" for statement in work.statements):

@@ -40,7 +40,7 @@ def with_tables(loop: TileLoop, target: Target) -> TileLoop:
 def _short_rows(nest: Nest, target: Target) -> Iterator[tuple[list[Axis], list[Load]]]:
     """Each set of innermost axes that makes a short row, with the loads that depend on no other axis."""
     stage = nest.stages[0]
-    loads = list(dict.fromkeys(term for stage in nest.stages for term in stage.body if isinstance(term, Load)))
+    loads = list(dict.fromkeys(term for one in nest.stages for term in one.body if isinstance(term, Load)))
     main = next((a for a in (stage.store, *loads) if all(stride(a.address, axis) for axis in stage.axes)), None)
     if not main or nest.kind not in ("map", "fold"):
         return

@@ -14,7 +14,20 @@ from fuse.codegen.schedule import MAX_INTERLEAVE
 from fuse.codegen.shuffles import blocks_of, joined, picked, transposed
 from fuse.codegen.work import Ahead
 from fuse.codegen.writer import Writer
-from fuse.ir.index import Atom, Axis, Index, Lookup, Piecewise, Symbol, atoms, hint, stride, substitute, terms
+from fuse.ir.index import (
+    Atom,
+    Axis,
+    Index,
+    Lookup,
+    Piecewise,
+    Symbol,
+    atoms,
+    hint,
+    is_nonnegative,
+    stride,
+    substitute,
+    terms,
+)
 from fuse.ir.loops import Literal, Place, Prefetch, Stream, Value, Write
 from fuse.ir.ops import INT64, Array
 from fuse.ir.program import Buffer
@@ -170,6 +183,7 @@ class Vectors:
             turned = transposed(self.writer, rows)
             values.update((load, turned[column]) for load, column in columns.items())
         for (buffer, address, step), members in self._runs(load for load in loads if load not in values).items():
+            assert step in (0, 1) or not buffer.period or is_nonnegative(buffer.period - 1 - address), "past a table"
             if step is None:
                 places = self._scattered(buffer, address)
                 found = {0: joined(self.writer, [self._read(place, place.offset.lanes) for place in places])}

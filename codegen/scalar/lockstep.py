@@ -34,6 +34,7 @@ def _registers(x: Value) -> list[Value]:
 
 
 def _joined(parts: list[Value]) -> Value:
-    while len(parts) > 1:
-        parts = [low.shuffle(range(2 * low.lanes), high) for low, high in zip(parts[::2], parts[1::2])]
-    return parts[0]
+    if len(parts) == 1:
+        return parts[0]
+    low, high = _joined(parts[: len(parts) // 2]), _joined(parts[len(parts) // 2 :])
+    return low.shuffle(range(2 * low.lanes), high)

@@ -239,6 +239,28 @@ def test_short_scan_is_written_out_in_order(width):
     assert not [step for step in code if isinstance(step, loops.For) and step.carried]
 
 
+@pytest.mark.parametrize("dtype", ["i2", "f4", "f8"])
+@pytest.mark.parametrize("skipped", [0, 1, 5, 7])
+def test_scan_of_symbolic_length_stays_in_its_row(skipped, dtype):
+    def f(x):
+        return np.cumsum(x[:, skipped:], 1)
+
+    g = fuse.jit(f, strict=True)
+    for length in (20, 21, 22, *range(19, skipped, -1)):
+        x = grid(length, (40, length), dtype)
+        same(g(x), f(x), ulp=0)
+
+
+def test_scan_that_grows_with_a_loop_stays_in_its_row():
+    def f(x, y):
+        for i in range(1, 30):
+            y[:, :i] += np.cumsum(x[:, :i], 1)
+        return y
+
+    x, y = grid(0, (2, 32)), grid(1, (2, 32))
+    same(fuse.jit(f, strict=True)(x, y.copy()), f(x, y), ulp=0)
+
+
 @pytest.mark.parametrize(
     "f", [lambda x: np.concatenate([x, x * 2], 1), lambda x: np.stack([x[:, 0] + k for k in range(12)], 1)]
 )

@@ -36,6 +36,7 @@ STATEMENTS = """
     v = (a + b).cumsum(1).max(1) + b.cumsum(1)[:, {p}]
     v = (a.real // (b.real + 0.25)).sum(1) + a.real[:, {p}] // 3
     v = a.real % (abs(b.real).max(1, keepdims=True) + 1)
+    v = a[{k} % 8:].cumsum(0)
     v = a.T @ b
     v = a @ b.T + a[:, :1]
     v = (a @ b[:70].T).T @ a
@@ -57,5 +58,7 @@ def generate_records(r):
         arrays = (f"array{(r.randrange(1000), *kind, layout, edge)}" for kind, layout in zip(kinds, layouts))
         return f"args = [{', '.join(arrays)}]"
 
-    lengths = [rows, rows] if r.random() < 0.7 else [rows, rows + r.randrange(1, 70), r.randrange(2, 300)]
+    lengths = (
+        [rows, rows] if r.random() < 0.7 else [rows, rows + r.randrange(1, 70), r.randrange(2, r.choice([16, 300]))]
+    )
     return Program(f"def f(a, b, m, i):\n    {statement}\n    return [v]", [*map(call, lengths)], [EITHER_ZERO], False)

@@ -46,7 +46,11 @@ def _next_tile(loop: TileLoop, target: Target) -> Iterator[tuple[Nest, Ahead]]:
             # If a symbolic array turns out to fit in cache, each line is asked for as it is read anyway.
             distance = piecewise(load.buffer.bytes - (target.l2_bytes if is_small else far_bytes), step * tile.size, 0)
             is_dense = estimate(product(nest.spans)) == estimate(step * tile.size) and not lookups(load.index)
-            hosts = alike if is_dense and size >= far_bytes else [max(alike, key=_cost)]
+            # A fold down the tile's rows would ask out of order, and has misses enough of its own.
+            in_order = [
+                other for other in alike if not any(tiled in (axes[k] for k in s.inner) for s in other.stages)
+            ] or alike
+            hosts = in_order if is_dense and size >= far_bytes else [max(alike, key=_cost)]
             origin = compose([load.address], [start for start, _ in nest.ranges])[0] if len(hosts) > 1 else 0
             for host, first, stop in _shares(hosts) if distance != 0 else ():
                 start = origin + distance + distance * first // Ahead.PARTS

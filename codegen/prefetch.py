@@ -35,6 +35,8 @@ def _next_tile(loop: TileLoop, target: Target) -> Iterator[tuple[Nest, Ahead]]:
         axes = nest.stages[0].axes
         tiled = next((axes[k] for k, (start, _) in enumerate(nest.ranges) if tile.number in atoms(start)), None)
         alike = [other for other in loop.nests if (other.ranges, other.stages[0].axes) == (nest.ranges, axes)]
+        # A fold down the tile's rows would ask out of order, and has misses enough of its own.
+        in_order = [n for n in alike if not any(axes[k] == tiled for s in n.stages for k in s.inner)] or alike
         for load in (load for stage in nest.stages for load in stage.loads):
             step = stride(load.address, tiled) if tiled else None
             if not step or load.buffer in seen or not all(stride(load.address, axis) for axis in axes):
@@ -46,10 +48,6 @@ def _next_tile(loop: TileLoop, target: Target) -> Iterator[tuple[Nest, Ahead]]:
             # If a symbolic array turns out to fit in cache, each line is asked for as it is read anyway.
             distance = piecewise(load.buffer.bytes - (target.l2_bytes if is_small else far_bytes), step * tile.size, 0)
             is_dense = estimate(product(nest.spans)) == estimate(step * tile.size) and not lookups(load.index)
-            # A fold down the tile's rows would ask out of order, and has misses enough of its own.
-            in_order = [
-                other for other in alike if not any(tiled in (axes[k] for k in s.inner) for s in other.stages)
-            ] or alike
             hosts = in_order if is_dense and size >= far_bytes else [max(alike, key=_cost)]
             origin = compose([load.address], [start for start, _ in nest.ranges])[0] if len(hosts) > 1 else 0
             for host, first, stop in _shares(hosts) if distance != 0 else ():

@@ -81,7 +81,6 @@ def _spread(work: Work, axis: Axis) -> float:
 def _candidates(work: Work, loops: Sequence[Loop], kind: str, target: Target) -> Iterator[Schedule]:
     by_spread = sorted(loops, key=lambda loop: -_spread(work, loop.axis))
     lanes = _lanes(work, target)
-    has_masks = all(target.has_masks(access.dtype.itemsize) for access in (*work.loads, *work.targets))
     for vector in [*reversed(by_spread), None]:
         if vector and vector.is_inner and kind != "fold":
             continue
@@ -90,8 +89,12 @@ def _candidates(work: Work, loops: Sequence[Loop], kind: str, target: Target) ->
         parallel = [loop for loop in rest if loop and not loop.is_inner]
         inner = [loop for loop in rest if loop and loop.is_inner]
         order = [*(loop for loop in loops if loop.is_inner), *parallel] if kind == "update" else parallel + inner
-        fitted = min(lanes, _fitted(length(vector), has_masks)) if vector else 1
+        fitted = min(lanes, _fitted(length(vector), can_mask(work, target))) if vector else 1
         yield Schedule(tuple(order), tuple(unrolled), vector.axis if vector else None, fitted, target)
+
+
+def can_mask(work: Work, target: Target) -> bool:
+    return all(target.has_masks(access.dtype.itemsize) for access in (*work.loads, *work.targets))
 
 
 def _fitted(count: int, has_masks: bool) -> int:

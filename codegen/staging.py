@@ -17,6 +17,9 @@ LONGEST_STAGED = 6
 
 
 def with_staging(loop: TileLoop, target: Target) -> TileLoop:
+    """Only where folds take passes of their own. Maps alone hide plain stores behind their arithmetic."""
+    if not any(nest.kind == "fold" for nest in loop.nests):
+        return loop
     large = {buffer for buffer, margin in streaming_margins(loop).items() if hint(margin) >= 0}
     nests: list[Nest] = []
     scratch = set(loop.scratch)

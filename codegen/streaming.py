@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from fuse.codegen.schedule import Schedule, length
+from fuse.codegen.schedule import Schedule, can_mask, length
 from fuse.codegen.vectors import Vectors
 from fuse.codegen.work import Loop, Work
 from fuse.codegen.writer import known_int
@@ -20,6 +20,8 @@ NARROWEST_BYTES = 16
 
 OPEN_LINES = 4
 """How many half-written cache lines a core can hold back until they are whole."""
+
+SHORTEST_UNMASKED = 16_384
 
 SHORTEST_PEELED = 3
 """In the target's runs. A short row cannot repay its ends, where streamed and plain stores share cache lines."""
@@ -78,7 +80,8 @@ def streaming(
         is_long or any(all(stride(t.address, row.axis) == count for t in dense) for row in rows)
     ):
         return Streaming({t: aligned[t] for t in dense}, narrowest=narrowest)
-    if first in in_lines or not is_long:
+    # Without masks, a head and a tail are moved lane by lane, which only a far longer run repays.
+    if first in in_lines or not is_long or not (can_mask(work, schedule.target) or length(loop) >= SHORTEST_UNMASKED):
         return Streaming(in_lines)
     writer, when, unit = vectors.writer, large[first.buffer], min(wide, _line(first))
     head = writer.op("bitwise_and", vectors.first(-starts[first]), writer.literal(unit - 1))

@@ -130,6 +130,10 @@ def test_output_streams_beside_a_temporary_that_is_too_small_to():
     in_children(check)
 
 
+def test_nan_to_num_lays_out_a_broadcast_complex_array_as_a_copy_of_it():
+    assert_matches("v = np.nan_to_num(np.broadcast_to(a, (3, 4, 5)))", "array(0, (4, 5), 'c16')")
+
+
 def test_negative_power_of_no_integers_is_no_error():
     assert_matches("v = a ** -2", "array(0, (3, 0), 'i4')")
 

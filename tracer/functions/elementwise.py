@@ -129,7 +129,7 @@ def _real_only(x: Any) -> Array:
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
     a = as_array(x)
     if a.dtype.kind == "c":
-        return _by_parts(a, lambda part: nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf))
+        return _by_parts(astype(a, a.dtype), lambda part: nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf))
     result = astype(a, a.dtype)
     if a.dtype.kind == "f":
         result, limits = call(np.array, a), np.finfo(a.dtype)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from fuse.codegen.schedule import GATHER_COST, access_cost, choose_schedule, length
 from fuse.codegen.work import Loop, flattened, work_of
 from fuse.fusion.placement import aligned_rows
-from fuse.ir.index import Axis, atoms, ceil_div, compose, dense_strides, estimate, positions, product, stride
+from fuse.ir.index import Axis, Index, atoms, ceil_div, compose, dense_strides, estimate, positions, product, stride
 from fuse.ir.plan import Nest, TileLoop
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Load, Stage, Term, lookups
@@ -109,6 +109,11 @@ def _step_bytes(load: Load, axis: Axis) -> int:
     return abs(estimate(stride(load.address, axis) or 0)) * load.dtype.itemsize
 
 
+def moved_load(load: Load, places: dict[Axis, Index], reader: Nest) -> Load:
+    """The reader's load as another nest makes it, given where that nest is along each axis that the load uses."""
+    return Load(load.buffer, compose(load.index, [places.get(axis, 0) for axis in reader.stages[0].axes]))
+
+
 def copy_of(load: Load, axes: list[Axis], reader: Nest, suffix: str, target: Target) -> tuple[Nest, Load]:
     """The nest that copies what a tile's `reader` loads, and the reader's load of the copy."""
     shape = tuple(axis.stop for axis in axes)
@@ -118,8 +123,7 @@ def copy_of(load: Load, axes: list[Axis], reader: Nest, suffix: str, target: Tar
     in_vectors = (*spans[:-1], ceil_div(spans[-1], lanes) * lanes)
     padded = aligned_rows(in_vectors, range(len(spans)), load.dtype.itemsize, target)
     buffer = Buffer(f"{load.buffer.name}_{suffix}", load.dtype, padded, dense_strides(padded))
-    moved = dict(zip(axes, positions(shape)))
-    source = Load(load.buffer, compose(load.index, [moved.get(axis, 0) for axis in reader.stages[0].axes]))
+    source = moved_load(load, dict(zip(axes, positions(shape))), reader)
     store = Load(buffer, tuple(position - start for position, (start, _) in zip(positions(shape), ranges)))
     copy = Nest((Stage("map", shape, (source,), store, reader.stages[0].line),), ranges, spans, least)
     return copy, Load(buffer, tuple(axis.expr - start for axis, (start, _) in zip(axes, ranges)))

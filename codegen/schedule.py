@@ -80,7 +80,7 @@ def _spread(work: Work, axis: Axis) -> float:
 
 def _candidates(work: Work, loops: Sequence[Loop], kind: str, target: Target) -> Iterator[Schedule]:
     by_spread = sorted(loops, key=lambda loop: -_spread(work, loop.axis))
-    lanes = _lanes(work, target)
+    lanes, has_masks = _lanes(work, target), can_mask(work, target)
     for vector in [*reversed(by_spread), None]:
         if vector and vector.is_inner and kind != "fold":
             continue
@@ -89,7 +89,7 @@ def _candidates(work: Work, loops: Sequence[Loop], kind: str, target: Target) ->
         parallel = [loop for loop in rest if loop and not loop.is_inner]
         inner = [loop for loop in rest if loop and loop.is_inner]
         order = [*(loop for loop in loops if loop.is_inner), *parallel] if kind == "update" else parallel + inner
-        fitted = min(lanes, _fitted(length(vector), can_mask(work, target))) if vector else 1
+        fitted = min(lanes, _fitted(length(vector), has_masks)) if vector else 1
         yield Schedule(tuple(order), tuple(unrolled), vector.axis if vector else None, fitted, target)
 
 

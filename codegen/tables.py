@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from fuse.codegen.packing import reuse_of, with_loads
+from fuse.codegen.packing import moved_load, reuse_of, with_loads
 from fuse.codegen.registers import MAX_LANES
 from fuse.codegen.work import collapsed, work_of
-from fuse.ir.index import Axis, atoms, compose, dense_strides, estimate, positions, product, stride
+from fuse.ir.index import Axis, atoms, dense_strides, estimate, positions, product, stride
 from fuse.ir.plan import Nest, TileLoop
 from fuse.ir.program import Buffer
 from fuse.ir.stage import Load, Stage
@@ -27,9 +27,11 @@ def with_tables(loop: TileLoop, target: Target) -> TileLoop:
     nests = []
     for nest in loop.nests:
         for row, loads in reversed(list(_short_rows(nest, target))):
+            if any(reuse_of(load, nest, loop, target) < LEAST_REUSE for load in loads):
+                continue
             made = {load: _table(load, row, nest, len(tables) + k) for k, load in enumerate(loads)}
             rewritten = with_loads(nest, {load: repeated for load, (_, repeated) in made.items()})
-            if all(reuse_of(x, nest, loop, target) >= LEAST_REUSE for x in loads) and _joins_rows(rewritten, row):
+            if _joins_rows(rewritten, row):
                 tables, nest = [*tables, *(table for table, _ in made.values())], rewritten
                 break
         nests.append(nest)
@@ -67,7 +69,6 @@ def _table(load: Load, row: Sequence[Axis], reader: Nest, number: int) -> tuple[
     """The nest that fills a table, and the reader's load of it."""
     shape = (1 + math.ceil(MAX_LANES / _period(row)), *(axis.stop for axis in row))
     buffer = Buffer(f"{load.buffer.name}_table{number}", load.dtype, shape, dense_strides(shape), period=_period(row))
-    moved = dict(zip(row, positions(shape)[1:]))
-    source = Load(load.buffer, compose(load.index, [moved.get(axis, 0) for axis in reader.stages[0].axes]))
+    source = moved_load(load, dict(zip(row, positions(shape)[1:])), reader)
     stage = Stage("map", shape, (source,), Load(buffer, positions(shape)), reader.stages[0].line)
     return Nest((stage,), tuple((0, n) for n in shape), shape, shape), Load(buffer, (0, *(a.expr for a in row)))

@@ -36,10 +36,10 @@ class Cut(NamedTuple):
 
 def choose_tiles(group: Group, target: Target) -> list[Cut]:
     """Starting from the least useful tile, grow each axis from the innermost out while the tile fits in cache."""
-    axes = outermost_first(group)
     if blocks := product_blocks(group, target):
         sized = [(axis, size, _length(axis)) for axis, size in blocks]
         return _numbered([(axis, size, length) for axis, size, length in sized if not is_nonnegative(size - length)])
+    axes = outermost_first(group)
     sizes = [least_tile(axis, target) for axis in axes]
     work = sum(stage.points * nanoseconds_per_point(stage, target) for stage in group.stages)
     wanted = min(4 * target.cores, 2 * int(2 * work / target.grain)) or 1

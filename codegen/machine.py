@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from fuse.codegen.builder import LINKED
+from fuse.internals import free_pass_manager
 from fuse.ir.target import Target
 
 
@@ -32,9 +33,7 @@ def _run_passes(module: Any, target: Target, only_inline: bool) -> None:
         if only_inline:
             passes.add_always_inliner_pass()
         passes.run(module, builder)
-        # llvmlite's own `close` finds a `_dispose` that frees nothing.
-        llvm.newpassmanagers.NewPassManager._dispose(passes)
-        passes.detach()
+        free_pass_manager(passes)
 
 
 def _link(text: str, target: Target) -> Any:

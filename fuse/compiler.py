@@ -31,9 +31,9 @@ class Cause(NamedTuple):
 class Compiler:
     def __init__(self, name: str, line: Line, is_strict: bool) -> None:
         self.name, self.line, self.is_strict = name, line, is_strict
-        self.traces = self.compilations = self.cache_hits = 0
+        self.traces = self.compilations = self.cache_hits = self.faults = 0
         self.variants: weakref.WeakSet[Variant] = weakref.WeakSet()
-        self._has_warned = self._is_timing = False
+        self._is_timing = False
 
     def note(self, traced: Trace | Refusal, positional: int, keywords: tuple[str, ...]) -> Note:
         return Note(traced, current_target(), positional, keywords)
@@ -70,14 +70,21 @@ class Compiler:
                 variant.clocks[:, IS_ON] = False
 
     def excuse(self, fault: Exception) -> str:
-        """The reason to give for what a fault in the compiler keeps in NumPy. A strict function raises it."""
-        if self.is_strict:
+        """The failure boundary: the reason to give for what a fault keeps in NumPy. A strict function raises it.
+
+        Only code that has no effect on the user's program may end here, so that NumPy can still do the whole job.
+        """
+        # A filter may have made an error of the warning from a boundary further in.
+        if self.is_strict or isinstance(fault, CompilerWarning):
             raise fault
-        reason = f"a fault in fuse ({type(fault).__name__}: {fault})"
-        if not self._has_warned:
-            self._has_warned = True
-            warnings.warn_explicit(f"{self.name} runs in NumPy: {reason}", CompilerWarning, *self.line)
-        return reason
+        self.faults += 1
+        if self.faults == 1:
+            warnings.warn_explicit(f"{self.name} runs in NumPy: {describe_fault(fault)}", CompilerWarning, *self.line)
+        return describe_fault(fault)
+
+
+def describe_fault(fault: Exception) -> str:
+    return f"a fault in fuse ({type(fault).__name__}: {fault})"
 
 
 def describe_failure(cause: Call | Check | None, default: Line) -> Cause:

@@ -56,9 +56,15 @@ class Differentiated(Transformed):
     """NumPy cannot answer for it. It has a variant for each path through the function, and else traces for one call."""
 
     def __init__(self, function: Function) -> None:
-        super().__init__(function, strict=True)
-        self._function, self._disabled_by = self._once, None
-        self.__call__ = self._first_call  # type: ignore[method-assign]
+        super().__init__(function)
+        self._function = self._once
+
+    def _is_switched_off(self) -> bool:
+        return False
+
+    def _disable(self, reason: str) -> None:
+        self._function = self._once
+        super()._disable(reason)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Trace | Refusal:
         from fuse.tracer.present import GUESSING, Guessing
@@ -107,9 +113,7 @@ class Differentiated(Transformed):
             made = _unfused(Refusal((), "a check on the data failed", self._line))
         self.last_variant, self._last_note = None, Note(made)
         if made.lasting:
-            variant = Variant(made)
-            variant.note = Note(made)
-            self.add_variant(variant, len(args), tuple(kwargs))
+            self._add_refusal(args, kwargs, made)
         return self._once(*args, **kwargs)
 
     def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:

@@ -10,10 +10,11 @@ import types
 import warnings
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
-from fuse.compiler import Cause, Compiler, describe_failure
+from fuse.compiler import Cause, Compiler, describe_failure, describe_fault
 from fuse.errors import CompilerWarning, FallbackError
 from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
@@ -39,6 +40,8 @@ FREE_TRACES, CALLS_PER_TRACE = 64, 1000
 """Once it has been traced this often, a function earns one more trace for so many calls."""
 CALLS_PER_FAILURE = 20
 """A function that recovers from a failed run more often than once in so many calls goes to live mode."""
+MAX_FAULTS = 32
+"""After this many faults in the compiler, a function keeps the variants that it has and gets no more."""
 MAX_LIVE_GUARDS = 8
 TOLERATED_LOSS = 700
 """Nanoseconds a call."""
@@ -53,11 +56,20 @@ class Stats(NamedTuple):
     """Traces whose program was in the disk cache, and so was not compiled."""
 
 
+def _forwarded(name: str) -> Any:
+    """An attribute of the undecorated function, which `inspect` reads and a reloader may set."""
+    return property(
+        lambda self: getattr(self.__wrapped__, name), lambda self, value: setattr(self.__wrapped__, name, value)
+    )
+
+
 class Jitted(Dispatcher, Decorated, Generic[P, R]):
     """What `fuse.jit` returns."""
 
     __name__: str
     __qualname__: str
+    __code__, __defaults__, __kwdefaults__ = map(_forwarded, ("__code__", "__defaults__", "__kwdefaults__"))
+    __globals__, __closure__ = map(_forwarded, ("__globals__", "__closure__"))
 
     if TYPE_CHECKING:
 
@@ -66,17 +78,44 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
     def __init__(self, function: Callable[P, R], strict: bool = False) -> None:
         super().__init__(function)
         self.__name__ = self.__qualname__ = type(function).__name__
+        for name in functools.WRAPPER_ASSIGNMENTS:
+            with suppress(Exception):  # A callable's own `__getattr__` may raise anything.
+                setattr(self, name, getattr(function, name))
         # Another kind of callable has attributes of its own, which would go stale or hide ours.
-        functools.update_wrapper(self, function, updated=["__dict__"] * isinstance(function, types.FunctionType))
-        self._strict, self._history = strict, History()
+        if isinstance(function, types.FunctionType):
+            vars(self).update(vars(function))
+        self.__wrapped__, self._strict, self._history = function, strict, History()
         self._compiler = Compiler(self.__name__, self._line, strict)
         self._sessions: dict[tuple[type, ...] | None, Session] = {}
         self._traces = self._failures = 0
         self._last_note: Note | None = None
         self._notes: deque[Note] = deque(maxlen=MAX_VARIANTS)
-        self._disabled_by = _disabled_by()
-        if self._disabled_by:
-            self.__call__ = function  # type: ignore[method-assign]
+        self._disabled_by: str | None = None
+        if self._is_switched_off():
+            self._disable("FUSE_DISABLE is set")
+        elif reason := _unsupported():
+            self._disable(reason)
+            if strict:
+                self.__call__ = lambda *args, **kwargs: self._in_numpy(args, kwargs, self._line, reason)  # type: ignore[method-assign]
+            else:
+                _warn_once(reason, stacklevel=4)
+
+    def _is_switched_off(self) -> bool:
+        return os.environ.get("FUSE_DISABLE", "") not in ("", "0")
+
+    def _disable(self, reason: str) -> None:
+        self._disabled_by, self.__call__ = reason, self._function  # type: ignore[method-assign]
+
+    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            self.__call__ = self.native_call()  # type: ignore[method-assign]
+        except Exception as fault:
+            if self._strict:
+                raise
+            self._disable(describe_fault(fault))
+            # The runtime is the whole process's, so every function will fail in the same way.
+            _warn_once(describe_fault(fault), stacklevel=3)
+        return self(*args, **kwargs)
 
     def stats(self) -> Stats:
         kernel_calls = self.kernel_calls + sum(session.kernel_calls for session in list(self._sessions.values()))
@@ -126,10 +165,13 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         return self._in_numpy(args, kwargs, self._line, "what it reads changed while it was being compiled")
 
     def _may_trace(self) -> bool:
-        return self._traces < FREE_TRACES + self.counted_calls // CALLS_PER_TRACE
+        is_sound = self._compiler.faults < MAX_FAULTS
+        return is_sound and self._traces < FREE_TRACES + self.counted_calls // CALLS_PER_TRACE
 
     def _added(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant | Refusal:
         made: Variant | Refusal = Refusal((), "it needs a new trace too often", self._line, is_local=True)
+        if self._compiler.faults >= MAX_FAULTS:
+            return Refusal((), "too many faults in fuse", self._line)
         if self._strict or self._may_trace():
             made = self._variant(args, kwargs)
         if isinstance(made, Variant):
@@ -146,7 +188,11 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         if session or not self._strict:
             # Live mode is right for any call, and checks for itself what it relies on.
             is_brief = session and not refusal.is_error
-            variant = Variant(replace(refusal, guards=refusal.guards[:MAX_LIVE_GUARDS]) if is_brief else refusal)
+            try:
+                variant = Variant(replace(refusal, guards=refusal.guards[:MAX_LIVE_GUARDS]) if is_brief else refusal)
+            except Exception as fault:
+                self._compiler.excuse(fault)
+                return
             variant.note = Note(refusal, types=_types(args, kwargs))
             if session:
                 variant.run_instead(session.start)
@@ -200,13 +246,17 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
     def _session(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Session | None:
         """Each mix of argument types learns its own breaks, since what one type needs would slow the others."""
         with LLVM_LOCK:
-            from fuse.live.session import Session
+            try:
+                from fuse.live.session import Session
 
-            key = _types(args, kwargs)
-            if key not in self._sessions and len(self._sessions) < MAX_VARIANTS:
-                self._sessions[key] = Session(self.__wrapped__, self._compiler)
-            session = self._sessions.get(key)
-            return session if session and session.is_possible else None
+                key = _types(args, kwargs)
+                if key not in self._sessions and len(self._sessions) < MAX_VARIANTS:
+                    self._sessions[key] = Session(self.__wrapped__, self._compiler)
+                session = self._sessions.get(key)
+                return session if session and session.is_possible else None
+            except Exception as fault:
+                self._compiler.excuse(fault)
+                return None
 
     def _refused(self, args: tuple[Any, ...], kwargs: dict[str, Any], refusal: Refusal) -> Any:
         if session := refusal.is_local and self._session(args, kwargs):
@@ -226,8 +276,9 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
 
     @property
     def _line(self) -> Line:
-        code = getattr(self.__wrapped__, "__code__", None)
-        return Line(code.co_filename, code.co_firstlineno) if code else Line()
+        with suppress(Exception):
+            return Line(self.__code__.co_filename, self.__code__.co_firstlineno)
+        return Line()
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -271,15 +322,14 @@ def _types(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[type, ...]:
     return tuple(map(type, (*args, *kwargs.values())))
 
 
-def _disabled_by() -> str | None:
-    return "FUSE_DISABLE is set" if os.environ.get("FUSE_DISABLE", "") not in ("", "0") else _warn_if_unsupported()
+_unsupported = functools.cache(unsupported)
+_warned: set[str] = set()
 
 
-@functools.cache
-def _warn_if_unsupported() -> str | None:
-    if reason := unsupported():
-        warnings.warn(f"{reason}, so decorated functions run in NumPy", CompilerWarning, stacklevel=5)
-    return reason
+def _warn_once(reason: str, stacklevel: int) -> None:
+    if reason not in _warned:
+        _warned.add(reason)
+        warnings.warn(f"{reason}, so decorated functions run in NumPy", CompilerWarning, stacklevel=stacklevel)
 
 
 def _fits(variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -290,9 +340,8 @@ def _fits(variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bo
 class Method(functools.partial[Any], Decorated, Generic[P, R]):
     """A decorated function bound to an object."""
 
-    func: Jitted[..., R]
-
     if TYPE_CHECKING:
+        func: Jitted[..., R]
 
         def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
@@ -309,6 +358,14 @@ class Method(functools.partial[Any], Decorated, Generic[P, R]):
     @property
     def __self__(self) -> object:
         return self.args[0]
+
+    @property
+    def __func__(self) -> Any:
+        return self.func
+
+    @property
+    def __annotations__(self) -> dict[str, Any]:  # type: ignore[override]
+        return vars(self.func).get("__annotations__") or {}
 
     @property
     def __wrapped__(self) -> Callable[..., R]:  # type: ignore[override]

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from fuse.internals import NAMED_TUPLE_FIELD
 from fuse.ir.call import Held, Source
 from fuse.tracer import calls, membrane, proxy
 from fuse.tracer.decorated import Decorated
@@ -34,7 +35,7 @@ _PLAIN_DESCRIPTORS = (
     staticmethod,
     classmethod,
     Decorated,
-    type(vars(functools._CacheInfo)["hits"]),
+    NAMED_TUPLE_FIELD,
 )
 _PLAIN_LOOKUPS: list[Any] = [
     kind.__getattribute__ for kind in (object, type, tuple, types.ModuleType, types.SimpleNamespace)

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fuse.ir.call import Argument, Refusal, Trace
+from fuse.ir.call import Argument, Held, Refusal, Size, Trace, sources_of
 from fuse.ir.graph import Graph, Line
+from fuse.ir.index import counters
 from fuse.tracer import functions, membrane  # noqa: F401 (importing the functions registers them)
 from fuse.tracer.history import History
 from fuse.tracer.inputs import collect_writes, guard_overlap
@@ -18,7 +19,7 @@ from fuse.tracer.outside import Outside
 from fuse.tracer.proxy import target_of
 from fuse.tracer.recording import ACTIVE, Abandon, Purpose, Recording, UserGlobals, attempt, current, describe, retry
 from fuse.tracer.results import Results
-from fuse.tracer.trips import Sites
+from fuse.tracer.trips import Site, Sites
 
 __all__ = ["History", "trace", "trace_body"]
 
@@ -55,10 +56,18 @@ def trace_body(body: Callable[[], Any], line: Line, history: History, purpose: P
             # The refusal may be due to a loop's values being symbolic.
             finished = list(recording.counters.values()) if recording.is_patient else []
             rolled = [recording.scope.site] if recording.scope.site else finished
-            if not rolled or traced.is_long:
+            rolled = ([] if traced.is_long else rolled) or _guarded_loops(traced, recording)
+            if not rolled:
                 return replace(traced if traced.is_error else first, guards=traced.guards)
             for site in rolled:
                 site.unroll()
+
+
+def _guarded_loops(refusal: Refusal, recording: Recording) -> list[Site]:
+    """The loops whose counters the guards mention. A counter has no value yet when guards are checked."""
+    sources = sources_of(Trace(refusal.guards, (), Graph(()), Held(None)))
+    sizes = (source.size for source in sources if isinstance(source, Size))
+    return [recording.counters[counter] for size in sizes for counter in counters(size)]
 
 
 def _attempt(recording: Recording, body: Callable[[], Any]) -> Trace | Refusal | None:

@@ -1,11 +1,11 @@
 """Compares a frame's variables before and after a trip of a loop, to tell whether the next would do the same."""
 
-import ctypes
 from collections.abc import Iterable, Iterator
 from functools import partial
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
+from fuse.internals import assign_local
 from fuse.ir.index import Index
 from fuse.tracer import membrane, outside, proxy
 from fuse.tracer.array import Array, Buffer, Measured
@@ -19,8 +19,7 @@ _MAX_STEP = 2**20
 
 
 def _assign(frame: FrameType, name: str, value: Any) -> None:
-    frame.f_locals[name] = membrane.lift(value)
-    ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
+    assign_local(frame, name, membrane.lift(value))
 
 
 def _numbers(frame: FrameType, names: Iterable[str], kind: type) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """Functions made with `numba.vectorize`: each of their loops is an op that carries Numba's code, or an extern."""
 
-import gc
-import sys
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fuse import internals
 from fuse.ir import ops
 from fuse.ir.graph import Node
 from fuse.ir.ops import DType, UserOp
@@ -21,13 +20,12 @@ _extracted: weakref.WeakKeyDictionary[Any, Code] = weakref.WeakKeyDictionary()
 
 
 def is_vectorized(function: Any) -> bool:
-    """If Numba was never imported, nothing is."""
-    return type(function) is getattr(sys.modules.get("numba.np.ufunc.dufunc"), "DUFunc", None)
+    return internals.is_dynamic_ufunc(function)
 
 
 def is_opaque(ufunc: np.ufunc) -> bool:
     """Whether Numba made the ufunc for `target="parallel"`, which hides its code and so whether it has effects."""
-    return any(type(part).__name__ == "_UFuncCleaner" for part in gc.get_referents(ufunc))
+    return internals.is_parallel_ufunc(ufunc)
 
 
 def resolve(function: Any, kinds: tuple[Any, ...], arguments: Sequence[Any], **options: Any) -> tuple[DType, ...]:
@@ -49,17 +47,14 @@ def _without_elements(value: Any) -> Any:
 
 
 def _code(function: Any, types: Sequence[DType]) -> Code:
-    from numba.core.compiler_lock import global_compiler_lock
-
-    with global_compiler_lock:
-        for compiled in function._dispatcher.overloads.values():
+    with internals.numba_lock():
+        for compiled in internals.numba_loops(function):
             # Numba's types of numbers have NumPy's names.
             found = [str(kind) for kind in (*compiled.signature.args, compiled.signature.return_type)]
             if not compiled.objectmode and found[:-1] == [dtype.name for dtype in types[:-1]]:
                 library = compiled.library
                 if library not in _extracted:
-                    text = str(library._get_module_for_linking())
-                    _extracted[library] = extract(text, compiled.fndesc.llvm_func_name)
+                    _extracted[library] = extract(*internals.numba_code(compiled))
                 is_plain = found[-1] == types[-1].name or found[-1].startswith("Literal")
                 return _extracted[library] if is_plain else _extracted[library]._replace(text=None)
     return Code(None, is_pure=False)

@@ -6,7 +6,7 @@ import functools
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Container, Generator, Iterable
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -55,22 +55,37 @@ class Segment(Dispatcher):
         self._traces = self._failures = 0
 
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        routine, result = self.routine, None
-        frame = _driver_frame()
-        # An old driver may offer too few variables, and then its miss says nothing about the variants.
-        is_new_case = self.entry in routine.segments and len(args) == self._width + len(self.names)
-        if is_new_case and routine.session.may_compile():
-            stack, variables = args[: self._width], variables_of(frame)
-            with LLVM_LOCK, routine.session.compiling():
-                variant = self._learn(stack, variables)
-                if self._traces >= FREE_TRACES and not routine.session.compiler.is_strict:
-                    self._start_rest()
-            if variant:
-                result = self.run_variant(variant, (*stack, *(variables.get(n, UNBOUND) for n in self.names)), {})
+        routine, result, variant = self.routine, None, None
+        if routine.has_failed:
+            return None
+        # The driver that the call moves to is built before anything runs. Afterwards, a fault would leave no way on.
+        try:
+            frame = _driver_frame()
+            # An old driver may offer too few variables, and then its miss says nothing about the variants.
+            is_new_case = self.entry in routine.segments and len(args) == self._width + len(self.names)
+            if is_new_case and routine.session.may_compile():
+                stack, variables = args[: self._width], variables_of(frame)
+                with LLVM_LOCK, routine.session.compiling():
+                    variant = self._learn(stack, variables)
+                    if self._traces >= FREE_TRACES and not routine.session.compiler.is_strict:
+                        self._start_rest()
+                    if variant in self._working and not routine.is_current(frame.f_code):
+                        routine.resumed(self._exit.point, {*variables, *self._exit.names})
+        except Exception as fault:
+            routine.give_up(fault)
+            return None
+        if variant:
+            result = self.run_variant(variant, (*stack, *(variables.get(n, UNBOUND) for n in self.names)), {})
         result = None if result is MISSED else result
         if routine.is_current(frame.f_code):
             return result
         routine.session.driver = None  # Another thread may have stored this one after it went out of date.
+        if result is None:
+            try:
+                routine.resumed(self.entry, variables_of(frame))
+            except Exception as fault:
+                routine.give_up(fault)
+                return None
         return _ELSEWHERE, result
 
     def _start_rest(self) -> None:
@@ -136,18 +151,24 @@ class Segment(Dispatcher):
         return None
 
     def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:
-        routine = self.routine
         self._failures += 1
         if self._failures > FREE_FAILURES + self.counted_calls // 4:
-            failure = describe_failure(cause, routine.flow.line(self.entry))
-            with LLVM_LOCK:
-                calls = [p for p in routine.flow.stacks if routine.flow.steps[p].name in CALLS and cause]
-                if routine.add_breaks([p for p in calls if routine.flow.line(p) == failure.line], failure.reason):
-                    self.remove_variants(*self.variants)
-                    self._failures = 0
-                else:
-                    routine.retire(self.entry, failure)
+            try:
+                self._leave_to_python(cause)
+            except Exception as fault:
+                self.routine.give_up(fault)
         return None
+
+    def _leave_to_python(self, cause: Call | Check | None) -> None:
+        routine = self.routine
+        failure = describe_failure(cause, routine.flow.line(self.entry))
+        with LLVM_LOCK:
+            calls = [p for p in routine.flow.stacks if routine.flow.steps[p].name in CALLS and cause]
+            if routine.add_breaks([p for p in calls if routine.flow.line(p) == failure.line], failure.reason):
+                self.remove_variants(*self.variants)
+                self._failures = 0
+            else:
+                routine.retire(self.entry, failure)
 
 
 def _declining(guards: tuple[Guard, ...]) -> Trace:
@@ -208,6 +229,7 @@ class Routine:
         """By entry: the point after each break, for as long as a segment there may pay."""
         self.all_segments: dict[int, Segment] = {}
         self.callees: dict[int, Callee] = {}
+        self.has_failed = False
         self._reached: set[int] = set()
         self._codes: dict[Resume | None, Built] = {}
         self._made: dict[FunctionType, FunctionType] = {}
@@ -270,6 +292,17 @@ class Routine:
                     self._add_entries(flow.following(point))
             self.outdate()
 
+    def give_up(self, fault: Exception) -> None:
+        """After a fault, run the plain function. Drivers that are running find every offer declined."""
+        compiler = self.session.compiler
+        if not compiler.is_strict:
+            with LLVM_LOCK:
+                self.has_failed, self.segments, self.callees = True, {}, {}
+                for segment in self.all_segments.values():
+                    segment.remove_variants(*segment.variants)
+                self.outdate()
+        self._note(self.flow.start, Cause(self.flow.line(self.flow.start), compiler.excuse(fault)))
+
     def outdate(self) -> None:
         self._codes, self.session.driver = {}, None
 
@@ -306,6 +339,11 @@ class Routine:
             found = self._codes[resume] = Built(code, CellType(tuple(table)), bool(offers))
             return found
 
+    def resumed(self, point: int, bound: Container[str]) -> tuple[Built, tuple[str, ...]]:
+        """The driver that starts at a point where these variables have values, and those that it takes."""
+        names = tuple(name for name in self.flow.variables if name in bound and name not in self.flow.code.co_cellvars)
+        return self.driver(Resume(point, names)), names
+
     def _capture(self, state: tuple[int, Any, tuple[Any, ...], tuple[CellType, ...]]) -> _Transfer:
         point, result, stack, cells = state
         code, variables = self.flow.code, variables_of(sys._getframe(1))
@@ -316,8 +354,7 @@ class Routine:
             split = len(result) - len(exit.names)
             point, stack = exit.point, (*stack[:kept], *result[1:split])
             variables.update(zip(exit.names, result[split:]))
-        names = tuple(name for name in self.flow.variables if name in variables and name not in code.co_cellvars)
-        resumed, table, _ = self.driver(Resume(point, names))
+        (resumed, table, _), names = self.resumed(point, variables)
         instance = variables.get(code.co_varnames[0]) if "__class__" in code.co_freevars and code.co_argcount else None
         driver = FunctionType(resumed, self.space, closure=(*cells, table))
         return _Transfer(driver, instance, [(*stack, *(variables[name] for name in names))])

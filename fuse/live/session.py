@@ -66,11 +66,20 @@ class Session:
         kind = type(function)
         if kind is FunctionType:
             key = id(function.__code__), id(function.__globals__)
-            routine = self._routines[key] if key in self._routines else self._routine(function, key)
-            if routine is None:
+            try:
+                routine = self._routines[key] if key in self._routines else self._routine(function, key)
+                if routine is None:
+                    return function
+                used.add(routine)
+                return routine.live(function)
+            except Exception as fault:
+                if failed := self._routines.get(key):
+                    failed.give_up(fault)
+                else:
+                    self.compiler.excuse(fault)
+                    self._kept += function.__code__, function.__globals__
+                    self._routines[key] = None
                 return function
-            used.add(routine)
-            return routine.live(function)
         if kind is functools.partial:
             return functools.partial(self.live(function.func, used), *function.args, **function.keywords)
         if kind is MethodType:

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from fuse import internals
 from fuse.codegen.builder import I32, Value
+from fuse.internals import ALIGNED, ARRAY_FLAGS, WRITEABLE
 from fuse.ir.ops import Array
 from fuse.ir.program import POOLED_BYTES
 from fuse.runtime import capi
-from fuse.runtime.capi import ALIGNED, ARRAY_FLAGS, WRITEABLE, call_python, imported, shared
+from fuse.runtime.capi import call_python, imported, shared
 from fuse.runtime.memory import HANDLER_CAPSULE, give_block, take_block
 from fuse.runtime.native import WORD, Code, Routine, Variable
 
@@ -27,13 +29,13 @@ def has_layout(code: Code, array: Value, layout: Value, mask: Value, flags: Valu
     """Whether the object is exactly an ndarray of this layout, with these of the flags in `mask`."""
     code.is_hot = True
     dtype, rank, shape, strides = _unpack(code, layout)
-    code.return_if(code.get(array, capi.OBJECT_TYPE).ne(code.word(capi.NDARRAY)))
-    code.return_if(code.get(array, capi.ARRAY_RANK, I32).ne(rank))
+    code.return_if(code.get(array, internals.OBJECT_TYPE).ne(code.word(capi.NDARRAY)))
+    code.return_if(code.get(array, internals.ARRAY_RANK, I32).ne(rank))
     code.return_if((code.get(array, ARRAY_FLAGS, I32) & mask).ne(flags))
-    own_dtype = code.get(array, capi.ARRAY_DTYPE)
+    own_dtype = code.get(array, internals.ARRAY_DTYPE)
     with code.when(own_dtype.ne(dtype), rare=True):
         code.return_if((code.c(capi.EQUIVALENT_TYPES, own_dtype, dtype) & 0xFF).eq(0))
-    own_shape, own_strides = code.get(array, capi.ARRAY_SHAPE), code.get(array, capi.ARRAY_STRIDES)
+    own_shape, own_strides = code.get(array, internals.ARRAY_SHAPE), code.get(array, internals.ARRAY_STRIDES)
     empty, strays = Variable(code, 0), Variable(code, 0)
     with code.each(rank) as axis:
         at = axis * WORD
@@ -65,8 +67,8 @@ def new_array(code: Code, layout: Value, size: Value) -> Value:
         give_block(code, block)
         code.ret(array)
     # What NumPy would have done under our handler, without the cost of switching handlers twice.
-    code.put(array, ARRAY_FLAGS, code.get(array, ARRAY_FLAGS, I32) | capi.OWNS_DATA, I32)
-    code.put(array, capi.ARRAY_HANDLER, shared(code, HANDLER_CAPSULE))
+    code.put(array, ARRAY_FLAGS, code.get(array, ARRAY_FLAGS, I32) | internals.OWNS_DATA, I32)
+    code.put(array, internals.ARRAY_HANDLER, shared(code, HANDLER_CAPSULE))
     code.c("PyTraceMalloc_Track", np.lib.tracemalloc_domain, block, size)
     return array
 

@@ -2,36 +2,18 @@
 
 import ctypes
 import functools
-import importlib
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from fuse.codegen.builder import Value
+from fuse.internals import TUPLE_ITEMS, errstate_variable, numpy_function
 from fuse.runtime.native import WORD, Code, Import, Routine
 
 T = TypeVar("T")
 
-NUMPY_CORE = importlib.import_module("numpy._core._multiarray_umath")
-
-OBJECT_TYPE = WORD
-PAYLOAD = 2 * WORD
-"""Where a float, a complex or a NumPy scalar keeps its value, and a tuple its length."""
-TUPLE_ITEMS = 3 * WORD
 EQUALITY = 2
 """`Py_EQ`."""
-
-# PyArrayObject_fields, in ndarraytypes.h.
-ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, _, ARRAY_DTYPE, ARRAY_FLAGS, _, _, ARRAY_HANDLER = range(
-    PAYLOAD, PAYLOAD + 10 * WORD, WORD
-)
-OWNS_DATA, ALIGNED, WRITEABLE = 0x4, 0x100, 0x400
-
-
-@functools.cache
-def python_function(name: str, result: Any, *params: Any) -> Callable[..., Any]:
-    return ctypes.PYFUNCTYPE(result, *params)((name, ctypes.pythonapi))
 
 
 @functools.cache
@@ -60,21 +42,15 @@ def shared_word(name: str, word: ctypes.c_int64) -> Import:
     return Import(name, lambda: ctypes.addressof(immortal(word)))
 
 
-def slot(kind: type, name: str) -> int:
-    """Where instances keep one of the `__slots__` of a class that derives straight from `object`."""
-    return PAYLOAD + WORD * sorted(vars(kind)["__slots__"]).index(name)
+def _numpy_import(name: str) -> Import:
+    return Import(name, lambda: numpy_function(name))
 
 
-def _numpy_function(position: int) -> int:
-    """The address at a position in the table of __multiarray_api.h."""
-    table = python_function("PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
-    return int(table(NUMPY_CORE._ARRAY_API, None)[position])
+NEW_FROM_DESCR = _numpy_import("PyArray_NewFromDescr")
+EQUIVALENT_TYPES = _numpy_import("PyArray_EquivTypes")
+SET_BASE = _numpy_import("PyArray_SetBaseObject")
 
-
-NEW_FROM_DESCR = Import("PyArray_NewFromDescr", lambda: _numpy_function(94))
-EQUIVALENT_TYPES = Import("PyArray_EquivTypes", lambda: _numpy_function(182))
-SET_BASE = Import("PyArray_SetBaseObject", lambda: _numpy_function(282))
-
+ERRSTATE = Import("errstate", lambda: id(immortal(errstate_variable())))
 NDARRAY, NONE = imported("ndarray", np.ndarray), imported("none", None)
 
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 import sys
+import zipimport
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,11 +16,20 @@ CACHE_BYTES = 256 << 20
 _SHARDS = 256
 """Files are spread by the first byte of their key. Each folder is bounded by itself, so a write lists few files."""
 
-_FOLDERS = [Path(package.__path__[0]) for package in (ir, fusion, codegen)] + [Path(__file__).parent]
-_SOURCES = [Path(__file__).parent.with_name("pipeline.py"), *(p for f in _FOLDERS for p in sorted(f.rglob("*.py")))]
-OWN_CODE = hashlib.sha256(
-    f"{sys.version} {np.__version__}".encode() + b"".join(map(Path.read_bytes, _SOURCES))
-).digest()
+
+def _own_code() -> bytes:
+    folders = [Path(package.__path__[0]) for package in (ir, fusion, codegen)] + [Path(__file__).parent]
+    files = [Path(__file__).parent.with_name(name) for name in ("pipeline.py", "internals.py")]
+    files += [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    if isinstance(__spec__.loader, zipimport.zipimporter):
+        files = [Path(__spec__.loader.archive)]
+    try:
+        return b"".join(map(Path.read_bytes, files))
+    except OSError:
+        return os.urandom(32)  # A frozen program has no sources, and so cannot trust what another process compiled.
+
+
+OWN_CODE = hashlib.sha256(f"{sys.version} {np.__version__}".encode() + _own_code()).digest()
 """Tells this compiler from any other. It is read now: by the first call an upgrade may have replaced the files."""
 
 
@@ -28,7 +38,11 @@ def cache_directory() -> Path:
         return Path(chosen)
     import platformdirs
 
-    return Path(platformdirs.user_cache_dir("fuse-jit"))
+    # For a user with no home, one version of platformdirs raises and another leaves the "~" in the path.
+    with suppress(RuntimeError, KeyError):
+        if (directory := Path(platformdirs.user_cache_dir("fuse-jit"))).is_absolute():
+            return directory
+    raise FileNotFoundError("the user has no cache directory")
 
 
 def _path(key: bytes) -> Path:
@@ -41,8 +55,8 @@ def _checksum(key: bytes, contents: bytes) -> bytes:
 
 
 def read(key: bytes) -> bytes | None:
-    path = _path(key)
     try:
+        path = _path(key)
         with path.open("rb") as file:
             status = os.fstat(file.fileno())
             # The contents will be run, so nobody else may have been able to write them.
@@ -59,9 +73,9 @@ def read(key: bytes) -> bytes | None:
 
 
 def write(key: bytes, contents: bytes) -> None:
-    path = _path(key)
-    draft = path.with_suffix(f".{os.urandom(8).hex()}")
     with suppress(OSError):
+        path = _path(key)
+        draft = path.with_suffix(f".{os.urandom(8).hex()}")
         path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
         path.parent.mkdir(0o700, exist_ok=True)
         try:

@@ -7,20 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuse.codegen.builder import Value
+from fuse.internals import ARRAY_DATA, PAYLOAD, TUPLE_ITEMS, slot
 from fuse.ir.ops import Array
-from fuse.runtime.capi import (
-    ARRAY_DATA,
-    EQUALITY,
-    NONE,
-    NUMPY_CORE,
-    PAYLOAD,
-    TUPLE_ITEMS,
-    call_python,
-    imported,
-    new_tuple,
-    shared,
-    slot,
-)
+from fuse.runtime.capi import EQUALITY, ERRSTATE, NONE, call_python, imported, new_tuple, shared
 from fuse.runtime.interpreter import ABANDON, CHOOSER, KERNEL_COUNT, LAST_USED, MISS, RAISE, REFUSE, interpret
 from fuse.runtime.native import WORD, Code, Import, Routine, Variable
 
@@ -63,7 +52,6 @@ def _only_warns(errstate: object) -> bool:
 
 _HAND_OVER, _ONLY_WARNS = imported("python_hand_over", _hand_over), imported("only_warns", _only_warns)
 _MISS, _ABANDONED = imported("miss", "miss"), imported("abandoned", "abandoned")
-_ERRSTATE = imported("errstate", NUMPY_CORE._extobj_contextvar)
 _TRUE, _NO_KEYWORDS, _MISSED = imported("true", True), imported("no_keywords", ()), imported("missed", MISSED)
 
 
@@ -102,7 +90,7 @@ def hand_over(code: Code, dispatcher: Value, method: Value, call: Value, cause: 
 
 def _check_errstate(code: Code, dispatcher: Value, call: Value) -> None:
     found = Variable(code, 0)
-    code.return_if(code.status("PyContextVar_Get", _ERRSTATE, NONE, found.address).ne(0))
+    code.return_if(code.status("PyContextVar_Get", ERRSTATE, NONE, found.address).ne(0))
     state = found.get()
     (verdict,) = code.replace_when(
         state.ne(code.word(NONE)), [code.word(_TRUE)], lambda: [_ask_python(code, state)], rare=True

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from fuse import internals
+from fuse.internals import ALIGNED, PAYLOAD, WRITEABLE
 from fuse.ir.call import Binds, Disjoint, Equals, Guard, HasType, Holds, Is, IsArray
 from fuse.ir.index import Index, Symbol, is_nonnegative, maximum, minimum, product, terms, total
 from fuse.runtime import capi
 from fuse.runtime.arrays import has_layout
 from fuse.runtime.assembler import Assembler, Operand
-from fuse.runtime.capi import ALIGNED, PAYLOAD, WRITEABLE
 from fuse.runtime.interpreter import NUMBER_LIMIT, Op
 from fuse.runtime.native import WORD
 
@@ -47,7 +48,7 @@ class Guards:
 
     def _has_type(self, subject: Operand, kind: type) -> None:
         asm = self.assembler
-        asm.emit(Op.EQUAL, asm.compute(Op.LOAD, subject, capi.OBJECT_TYPE), asm.held(kind))
+        asm.emit(Op.EQUAL, asm.compute(Op.LOAD, subject, internals.OBJECT_TYPE), asm.held(kind))
 
     def _equals(self, subject: Operand, value: Any) -> None:
         asm = self.assembler
@@ -59,7 +60,7 @@ class Guards:
             # Item by item, since `(1, 0.0) == (True, -0.0)`.
             asm.emit(Op.EQUAL, asm.compute(Op.LOAD, subject, PAYLOAD), len(value))
             for position, item in enumerate(value):
-                self._equals(asm.compute(Op.LOAD, subject, capi.TUPLE_ITEMS + position * WORD), item)
+                self._equals(asm.compute(Op.LOAD, subject, internals.TUPLE_ITEMS + position * WORD), item)
         elif isinstance(value, float | complex | np.float16 | np.float32 | np.complex64):
             payloads = [asm.add(operand, PAYLOAD) for operand in (subject, asm.held(value))]
             asm.expect(0, "memcmp", *payloads, np.asarray(value).itemsize)
@@ -89,8 +90,8 @@ class Guards:
         asm = self.assembler
         known_rank = False
         for field, sizes, unit in (
-            (capi.ARRAY_SHAPE, guard.shape, 1),
-            (capi.ARRAY_STRIDES, guard.strides, guard.dtype.itemsize),
+            (internals.ARRAY_SHAPE, guard.shape, 1),
+            (internals.ARRAY_STRIDES, guard.strides, guard.dtype.itemsize),
         ):
             for axis, size in enumerate(sizes):
                 symbol, sign = _lone_symbol(size)
@@ -98,7 +99,7 @@ class Guards:
                     continue
                 if not known_rank:
                     self._has_type(subject, np.ndarray)
-                    asm.emit(Op.EQUAL, asm.compute(Op.LOAD_BYTE, subject, capi.ARRAY_RANK), len(guard.shape))
+                    asm.emit(Op.EQUAL, asm.compute(Op.LOAD_BYTE, subject, internals.ARRAY_RANK), len(guard.shape))
                     known_rank = True
                 found = asm.compute(Op.LOAD, asm.compute(Op.LOAD, subject, field), axis * WORD)
                 value = asm.multiply_add(sign, found if unit == 1 else asm.compute(Op.DIVIDE, found, unit), 0)
@@ -110,7 +111,7 @@ class Guards:
             asm, guard = self.assembler, self.arrays[array]
             reaches = [(length - 1) * stride for length, stride in zip(guard.shape, guard.strides)]
             ends = total(minimum(reach, 0) for reach in reaches), total(maximum(reach, 0) for reach in reaches) + 1
-            data = asm.once(Op.LOAD, array, capi.ARRAY_DATA)
+            data = asm.once(Op.LOAD, array, internals.ARRAY_DATA)
             start, stop = (asm.add(data, asm.size(end * guard.dtype.itemsize)) for end in ends)
             count = product(guard.shape)
             if not is_nonnegative(count - 1):

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from fuse import internals
 from fuse.codegen import builder
 from fuse.ir.target import Target, named_target
 from fuse.runtime import arrays, capi, clocks, disk_cache, entry, loader, memory, threads, workers
@@ -46,13 +47,14 @@ def runtime_text(target: Target) -> str:
 
 @functools.cache
 def _link() -> dict[str, int]:
+    internals.check_llvmlite()
     threads.get_num_threads()
     target = named_target("native")
     names = [symbol.name for symbol in _EXPORTS]
     imports = {name: find() for name, find in IMPORTS.items()}
     library = loader.load(disk_cache.OWN_CODE, lambda: runtime_text(target), target, names, imports)
     addresses = immortal(library).addresses
-    capi.python_function("Py_IncRef", None, ctypes.py_object)(capi.IMMORTALS)
+    internals.python_function("Py_IncRef", None, ctypes.py_object)(capi.IMMORTALS)
     memory.HANDLER.functions[:] = [addresses[routine.name] for routine in memory.HANDLER_ROUTINES]
     os.register_at_fork(after_in_child=lambda: ctypes.memset(addresses[workers.POOL.name], 0, workers.POOL.size))
     return addresses
@@ -71,7 +73,7 @@ def _definition(routine: Symbol) -> int:
 
 def builtin(routine: Symbol, owner: object) -> Callable[..., Any]:
     """The routine as a builtin method of `owner`."""
-    new = capi.python_function(
+    new = internals.python_function(
         "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
     method: Callable[..., Any] = new(_definition(routine), ctypes.py_object(owner), None)

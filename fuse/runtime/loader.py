@@ -1,8 +1,10 @@
 """Turns LLVM text into code in this process: from memory, else from the disk cache, else by compiling."""
 
+import ctypes
 import functools
 import hashlib
 import itertools
+import mmap
 import os
 import re
 import sys
@@ -13,6 +15,7 @@ from typing import Any
 
 from fuse.codegen.builder import LINKED
 from fuse.codegen.machine import compile_object
+from fuse.internals import llvmlite_lock
 from fuse.ir.target import Target
 from fuse.runtime import disk_cache
 
@@ -20,6 +23,7 @@ LLVM_LOCK = threading.RLock()
 """Held while llvmlite is imported or used, and around a fork, so that no child inherits half-done work."""
 
 _LIBRARIES_PER_LINKER = 64
+_LINKER_BYTES = 1 << 20
 _EXPORTED = re.compile(r"^define (?!\s*(?:internal|private)\b)[^@\n]*@([\w.$-]+)\(", re.MULTILINE)
 _NUMBA_HELPER = re.compile(r"^declare [^@\n]*@(numba_\w+)\(", re.MULTILINE)
 
@@ -34,6 +38,7 @@ class Library:
     def __init__(self, image: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> None:
         import llvmlite.binding as llvm
 
+        _check_executable_memory(len(image))
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
         names = tuple(exports)
         for name in names:
@@ -48,6 +53,14 @@ class Library:
         weakref.finalize(self, _unload, tracker, linker).atexit = False
 
 
+def _check_executable_memory(size: int) -> None:
+    """Raises OSError if the host will not provide it, where LLVM would abort the process."""
+    with mmap.mmap(-1, size + _LINKER_BYTES, mmap.MAP_PRIVATE) as pages:
+        start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(pages)))
+        if ctypes.CDLL(None, use_errno=True).mprotect(start, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC):
+            raise OSError(ctypes.get_errno(), "the host denies executable memory")
+
+
 def _unload(tracker: Any, linker: Any) -> None:
     tracker.close()
 
@@ -59,7 +72,8 @@ def _linker(generation: int) -> Any:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # The older linker maps each section by itself, and aborts if code and constants land over 2 GiB apart.
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 def compilations() -> int:
@@ -108,9 +122,9 @@ _held_for_fork: list[Any] = []
 def _before_fork() -> None:
     LLVM_LOCK.acquire()
     # llvmlite takes a lock of its own for each call, also those that finalisers and other packages make.
-    if library := getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None):
-        library._lock._lock.acquire()
-        _held_for_fork.append(library._lock._lock)
+    if lock := llvmlite_lock():
+        lock.acquire()
+        _held_for_fork.append(lock)
 
 
 def _after_fork() -> None:

@@ -7,8 +7,9 @@ import ctypes
 import os
 
 from fuse.codegen.builder import I64, Value
+from fuse.internals import python_function
 from fuse.ir.ops import BOOL
-from fuse.runtime.capi import immortal, python_function, shared_word
+from fuse.runtime.capi import immortal, shared_word
 from fuse.runtime.native import WORD, Code, Import, Routine, Static, greatest, least
 
 POOL_BYTES = 512 << 20

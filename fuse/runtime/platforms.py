@@ -3,7 +3,8 @@
 import platform
 import sys
 
-from fuse.runtime.capi import PAYLOAD
+from fuse import internals
+from fuse.internals import PAYLOAD
 
 
 def unsupported() -> str | None:
@@ -17,4 +18,8 @@ def unsupported() -> str | None:
     # The header of an object has another size in 32-bit, free-threaded and reference-tracing builds.
     if object.__basicsize__ != PAYLOAD:
         return "fuse needs an ordinary 64-bit build of CPython, with the GIL"
+    try:
+        internals.check_objects()
+    except Exception as error:
+        return f"fuse does not support this build of NumPy or Python ({type(error).__name__}: {error})"
     return None

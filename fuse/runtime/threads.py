@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import threadpoolctl
-
+from fuse.internals import is_worker_process, when_worker_starts
 from fuse.runtime.capi import shared_word
 
 MAX_THREADS = 256
@@ -49,23 +48,14 @@ def default_threads() -> int:
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if setting.isdecimal() and int(setting):
         return min(int(setting), MAX_THREADS)
-    if _is_worker_process():
-        return 1
+    if is_worker_process():
+        return 1  # Its siblings want the other cores.
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cpus, MAX_THREADS, *cpu_quotas(Path("/")))
 
 
-def _is_worker_process() -> bool:
-    """Whether `multiprocessing` started this process, whose siblings then want the other cores."""
-    process = sys.modules.get("multiprocessing.process")
-    # A spawned process learns of its parent only after it has imported the main module.
-    return bool(process and (process.parent_process() or hasattr(process.current_process(), "_inheriting")))
-
-
-def _after_fork() -> None:
-    """Have a child that turns out to be a worker choose its own default, as a spawned one would."""
-    if util := sys.modules.get("multiprocessing.util"):
-        util.register_after_fork(default_threads, lambda default: set_num_threads(default()))
+def _restore_default() -> None:
+    set_num_threads(default_threads())
 
 
 def cpu_quotas(root: Path) -> Iterator[int]:
@@ -87,27 +77,6 @@ def cpu_quotas(root: Path) -> Iterator[int]:
                     yield math.ceil(quota / period)
 
 
-class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
-    """Lets threadpoolctl see and limit the pool.
-
-    It looks only for shared libraries, and fuse has none. NumPy's core stands in, since it is always loaded and
-    has no pool of its own.
-    """
-
-    user_api = internal_api = "fuse"
-    filename_prefixes = ("_multiarray_umath",)
-
-    def get_num_threads(self) -> int:
-        return get_num_threads()
-
-    def set_num_threads(self, num_threads: int) -> None:
-        # Other pools take any number, and one call limits them all.
-        set_num_threads(min(max(num_threads, 1), MAX_THREADS))
-
-    def get_version(self) -> None:
-        return None
-
-
-threadpoolctl.register(_Controller)
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_after_fork)
+    # A forked worker chooses its own default, as a spawned one would.
+    os.register_at_fork(after_in_child=lambda: when_worker_starts(_restore_default))

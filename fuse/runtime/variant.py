@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from fuse.internals import ARRAY_DATA, PAYLOAD
 from fuse.ir.call import Refusal, Trace
 from fuse.ir.index import Index, hint
 from fuse.ir.ops import Array
@@ -12,7 +13,6 @@ from fuse.ir.program import POOLED_BYTES, Buffer, Call, Check, Launch, Program, 
 from fuse.ir.target import Target
 from fuse.runtime.arrays import adopt_array, new_array, new_view
 from fuse.runtime.assembler import Assembler, Operand
-from fuse.runtime.capi import ARRAY_DATA, PAYLOAD
 from fuse.runtime.clocks import CLOCK, timed_launch
 from fuse.runtime.guards import Guards
 from fuse.runtime.interpreter import ABANDON, CHOOSER, KERNEL_COUNT, RAISE, REFUSE, Op

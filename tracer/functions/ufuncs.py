@@ -2,12 +2,12 @@
 
 import functools
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from fuse.internals import special_ufunc
 from fuse.ir.builder import uniform_value
 from fuse.ir.graph import Iota, Node
 from fuse.ir.index import Shape
@@ -45,7 +45,7 @@ def is_op(ufunc: np.ufunc) -> bool:
 def _is_special(ufunc: np.ufunc) -> bool:
     """Whether this is one of SciPy's ufuncs that is an op. If SciPy was never imported, it cannot be."""
     name = ufunc.__name__
-    return name in SPECIAL_COSTS and getattr(sys.modules.get("scipy.special._ufuncs"), name, None) is ufunc
+    return name in SPECIAL_COSTS and special_ufunc(name) is ufunc
 
 
 def primitive(op: str, *args: Array, dtype: DType | None = None) -> Array:

@@ -21,11 +21,13 @@ from fuse.ir.graph import Line
 from fuse.ir.program import Call, Check
 from fuse.profit import for_sizes_like_these, saving
 from fuse.runtime.dispatcher import MAX_VARIANTS, MISSED, Dispatcher
+from fuse.runtime.entry import TailCall
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.platforms import unsupported
 from fuse.runtime.variant import Note, Variant
 from fuse.tracer.decorated import Decorated
 from fuse.tracer.history import History
+from fuse.tracer.libraries import replaced_attribute
 
 if TYPE_CHECKING:
     from fuse.explain.explanation import Explanation
@@ -106,7 +108,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
     def _disable(self, reason: str) -> None:
         self._disabled_by, self.__call__ = reason, self._function  # type: ignore[method-assign]
 
-    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
+    def load(self) -> None:
         try:
             self.__call__ = self.native_call()  # type: ignore[method-assign]
         except Exception as fault:
@@ -114,8 +116,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
                 raise
             self._disable(describe_fault(fault))
             # The runtime is the whole process's, so every function will fail in the same way.
-            _warn_once(describe_fault(fault), stacklevel=3)
-        return self(*args, **kwargs)
+            _warn_once(describe_fault(fault), stacklevel=4)
 
     def stats(self) -> Stats:
         kernel_calls = self.kernel_calls + sum(session.kernel_calls for session in list(self._sessions.values()))
@@ -147,6 +148,8 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
             return profile(self.__wrapped__, list(self._compiler.variants), result, seconds)
 
     def miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if replaced := replaced_attribute():
+            return self._in_numpy(args, kwargs, self._line, f"{replaced} has been replaced")
         known = self.variants
         with LLVM_LOCK:
             # Another thread may have compiled the very same while this one waited.
@@ -223,7 +226,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         if cause is None and not self._strict:
             # After `np.seterr(all="raise")` every call comes this way.
             self._last_note = self._errstate_note
-            return self.__wrapped__(*args, **kwargs)
+            return TailCall(self.__wrapped__, *args, **kwargs)
         line, reason = describe_failure(cause, self._line)
         if cause is None:
             return self._in_numpy(args, kwargs, line, reason)
@@ -261,7 +264,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
     def _refused(self, args: tuple[Any, ...], kwargs: dict[str, Any], refusal: Refusal) -> Any:
         if session := refusal.is_local and self._session(args, kwargs):
             self.last_variant, self._last_note = None, Note(refusal, types=_types(args, kwargs))
-            return session.start()(*args, **kwargs)
+            return TailCall(session.start(), *args, **kwargs)
         return self._in_numpy(args, kwargs, refusal.line, refusal.reason, refusal.is_error)
 
     def _in_numpy(
@@ -269,10 +272,11 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
     ) -> Any:
         """Run the undecorated function. Even a strict one may, to raise NumPy's own error."""
         self.last_variant, self._last_note = None, Note(Refusal((), reason, line))
-        result = self.__wrapped__(*args, **kwargs) if is_error or not self._strict else None
-        if self._strict:
-            raise FallbackError(f"{self.__name__} cannot be compiled, because of {line}: {reason}")
-        return result
+        if not self._strict:
+            return TailCall(self.__wrapped__, *args, **kwargs)
+        if is_error:
+            self.__wrapped__(*args, **kwargs)
+        raise FallbackError(f"{self.__name__} cannot be compiled, because of {line}: {reason}")
 
     @property
     def _line(self) -> Line:

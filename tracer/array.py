@@ -123,6 +123,8 @@ class Array(Traced):
         self.shape = buffer.shape
         self.region: Region = None
         self.origin: Origin | None = None
+        self.is_view = False
+        """Whether NumPy's would be a view of a temporary, even if this one has no origin."""
         self.writeable = not scalar
         self.lens: tuple[str, DType] | None = None
         """The op ("real", "imag" or "bitcast") that gives this view's elements from the buffer's, and their dtype."""

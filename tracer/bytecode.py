@@ -3,10 +3,14 @@
 import bisect
 import dis
 import inspect
+import itertools
 import re
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
+
+from bytecode import Bytecode
+from bytecode.instr import Instr, InstrLocation
 
 from fuse.ir.graph import Line
 
@@ -19,15 +23,19 @@ _FORBIDDEN = {
 }
 
 _HARMLESS_ATTRIBUTES = {"__name__", "__qualname__", "__call__", "__init__", "__post_init__", "__setattr__"}
+SINGLETONS = (type(None), bool, type(...))
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class Scan(NamedTuple):
     code: CodeType
-    """The code without exception handlers: whatever is raised ends the trace, and no `finally` runs."""
+    """The code without exception handlers: whatever is raised ends the trace, and no `finally` runs.
+
+    Its `is` asks the tracer.
+    """
     obstacle: tuple[str, Line] | None
     compares_identity: bool
-    """Whether `is` has anything but a constant on its right."""
+    """Whether `is` has anything but None, a bool or `...` on its right."""
 
 
 class Loop(NamedTuple):
@@ -105,13 +113,12 @@ def loop_after(frame: FrameType) -> Loop | None:
 
 def _scan(code: CodeType, outer: frozenset[str]) -> Scan:
     """`outer` names the variables that belong to a function which is not being traced."""
-    obstacle, compares_identity, previous = None, False, ""
+    obstacle, compares_identity = None, _compares_identity(code)
     for instruction in dis.get_instructions(code):
         if not obstacle and (reason := objection(instruction, code, outer)):
             number = instruction.positions and instruction.positions.lineno
             obstacle = reason, Line(code.co_filename, number or code.co_firstlineno)
-        compares_identity |= instruction.opname == "IS_OP" and (previous != "LOAD_CONST" or instruction.is_jump_target)
-        previous = instruction.opname
+    code = _asking_identity(code) if compares_identity else code
     constants = list(code.co_consts)
     for position, constant in enumerate(constants):
         if isinstance(constant, CodeType):
@@ -119,6 +126,50 @@ def _scan(code: CodeType, outer: frozenset[str]) -> Scan:
             constants[position], obstacle = inner.code, obstacle or inner.obstacle
             compares_identity |= inner.compares_identity
     return Scan(code.replace(co_consts=tuple(constants), co_exceptiontable=b""), obstacle, compares_identity)
+
+
+class _Identical:
+    """Contains each pair of stand-ins that stand for one object."""
+
+    def __contains__(self, pair: tuple[Any, Any]) -> bool:
+        from fuse.tracer.identity import is_same  # It needs the recording, which needs this module.
+
+        return is_same(*pair)
+
+
+def identity_test(inverted: Any) -> list[tuple[str, Any]]:
+    """The instructions that replace `IS_OP`, for which Python has no hook."""
+    return [("BUILD_TUPLE", 2), ("LOAD_CONST", _Identical()), ("CONTAINS_OP", inverted)]
+
+
+def _compares_identity(code: CodeType) -> bool:
+    return any(
+        step.opname == "IS_OP"
+        and (step.is_jump_target or before.opname != "LOAD_CONST" or type(before.argval) not in SINGLETONS)
+        for before, step in itertools.pairwise(_steps(code))
+    )
+
+
+def with_traced_identity(code: CodeType) -> CodeType:
+    """The code, handlers and all, with each `is` in it and in its nested functions asking the tracer."""
+    constants = tuple(with_traced_identity(c) if isinstance(c, CodeType) else c for c in code.co_consts)
+    code = code.replace(co_consts=constants)
+    return _asking_identity(code) if _compares_identity(code) else code
+
+
+def _asking_identity(code: CodeType) -> CodeType:
+    listing: Any = Bytecode.from_code(code)
+    items = []
+    for item in listing:
+        if isinstance(item, Instr) and item.location:
+            # `bytecode` writes some columns wrongly, and only lines are needed.
+            item.location = InstrLocation(item.location.lineno, item.location.lineno, None, None)
+        if isinstance(item, Instr) and item.name == "IS_OP":
+            items += [Instr(name, arg, location=item.location) for name, arg in identity_test(item.arg)]
+        else:
+            items.append(item)
+    listing[:] = items
+    return Bytecode.to_code(listing)
 
 
 def objection(instruction: dis.Instruction, code: CodeType, outer: frozenset[str]) -> str | None:

@@ -14,6 +14,7 @@ from fuse.tracer.decorated import Decorated
 from fuse.tracer.layout import is_contiguous
 from fuse.tracer.numbers import Traced
 from fuse.tracer.operands import broadcast_into
+from fuse.tracer.ownership import note_views
 from fuse.tracer.recording import Abandon, attempt, current, refuse, reject
 from fuse.tracer.sizes import same_shape
 from fuse.tracer.vectorized import is_vectorized
@@ -68,6 +69,7 @@ def call_traced(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     out = kwargs.pop("out") if "out" in kwargs and _has_out(function) else None
     result = _fused_or_extern(function, args, kwargs)
     if out is None:
+        note_views(function, args, kwargs, result)
         return membrane.lift(result)
     if not isinstance(out, Array) or out.scalar or not isinstance(result, Array):
         refuse("passes an `out` that is not an array")

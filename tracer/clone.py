@@ -28,9 +28,11 @@ class Globals(UserGlobals):
             value = membrane.admit(self._real[name], recording.apply(operator.getitem, space, key))
         else:
             recording.guard(Equals(recording.apply(operator.contains, space, key), False))
-            if not hasattr(builtins, name):
+            fallback = self._real.get("__builtins__", builtins)
+            fallback = fallback if type(fallback) is dict else vars(fallback)
+            if name not in fallback:
                 reject(f"raises NameError: {name} is not defined")
-            value = membrane.admit_constant(getattr(builtins, name))
+            value = membrane.admit_entry(fallback, name)
         self[name] = value
         return value
 

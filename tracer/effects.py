@@ -30,7 +30,7 @@ from fuse.transforms.errors import TransformError
 
 _SINKS = (print, warnings.warn, str, repr, format, np.array2string, np.array_str, np.array_repr)
 _STEPS = (
-    *(bool, int, len, round, operator.index, math.floor, math.ceil, math.trunc, math.isclose),
+    *(bool, int, len, round, operator.index, operator.is_, math.floor, math.ceil, math.trunc, math.isclose),
     *(np.allclose, np.array_equal, np.nonzero, np.flatnonzero, np.argwhere),
 )
 """Their derivative is zero."""

@@ -11,7 +11,7 @@ from fuse.ir.graph import Graph, Write
 from fuse.ir.index import Index, Shape, dense_strides
 from fuse.tracer.array import Array, Buffer
 from fuse.tracer.layout import order_of, stride_order
-from fuse.tracer.operands import canonical
+from fuse.tracer.operands import is_supported
 from fuse.tracer.recording import current, refuse, reject
 from fuse.tracer.sizes import at_least, magnitude
 
@@ -21,7 +21,7 @@ LEAST_SYMBOLIC = 9
 
 def is_plain(real: ops.Array) -> bool:
     steps = (stride for stride, length in zip(real.strides, real.shape) if length > 1)
-    return real.dtype in ops.DTYPES and real.flags.aligned and not any(step % real.itemsize for step in steps)
+    return is_supported(real.dtype) and real.flags.aligned and not any(step % real.itemsize for step in steps)
 
 
 def admit_array(real: ops.Array, source: Source) -> Array:
@@ -29,7 +29,8 @@ def admit_array(real: ops.Array, source: Source) -> Array:
     if not is_plain(real):
         recording.guard(HasType(source, np.ndarray))
         recording.guard(Equals(recording.apply(is_plain, source), False))
-        refuse(f"uses an array that is {'unaligned' if real.dtype in ops.DTYPES else f'of dtype {real.dtype}'}")
+        name = real.dtype.type.__name__ if real.dtype in ops.DTYPES else real.dtype
+        refuse(f"uses an array that is {'unaligned' if is_supported(real.dtype) else f'of dtype {name}'}")
     place = recording.place(source)
     shape = tuple(_size((place, "length", axis), ("length", n), n) for axis, n in enumerate(real.shape))
     order = order_of(real)
@@ -41,7 +42,7 @@ def admit_array(real: ops.Array, source: Source) -> Array:
             _size((place, "stride", axis), (source, axis), abs(step)) * (-1 if step < 0 else 1)
             for axis, step in enumerate(steps)
         )
-    dtype = canonical(real.dtype)
+    dtype = real.dtype
     recording.guards[IsArray, source] = IsArray(source, dtype, shape, strides)
     buffer = Buffer(recording.input(source, dtype, shape, strides), order, source)
     recording.buffers.append((buffer, real))

@@ -19,13 +19,12 @@ from typing import Any
 
 import numpy as np
 
-from fuse.ir import ops
 from fuse.ir.call import Equals, HasType, Held, Is, Source
 from fuse.ir.index import Expr
-from fuse.tracer import outside, proxy
+from fuse.tracer import identity, outside, proxy
 from fuse.tracer.inputs import admit_array, admit_scalar
 from fuse.tracer.numbers import Number, Traced, from_size
-from fuse.tracer.operands import from_real
+from fuse.tracer.operands import from_real, is_supported
 from fuse.tracer.recording import Found, current, refuse
 from fuse.tracer.vectorized import is_vectorized
 
@@ -73,6 +72,13 @@ def admit(value: Any, source: Source) -> Any:
     return recording.found[source].stand_in
 
 
+def admit_entry(space: dict[str, Any], name: str) -> Any:
+    """Admit a library's attribute or a builtin as a constant, for as long as nobody replaces it."""
+    recording, value = current(), space[name]
+    recording.guard(Is(recording.entry(space, name), Held(value)))
+    return admit_constant(value)
+
+
 def admit_constant(value: Any) -> Any:
     """Admit an object that is the same in every call."""
     if type(value) in PLAIN or isinstance(value, np.generic):
@@ -84,7 +90,7 @@ def _stand_in(value: Any, source: Source) -> Any:
     recording, kind = current(), type(value)
     if kind is np.ndarray:
         return lift(admit_array(value, source))
-    if issubclass(kind, np.generic) and value.dtype in ops.DTYPES and kind is value.dtype.type:
+    if issubclass(kind, np.generic) and is_supported(value.dtype) and kind is value.dtype.type:
         return lift(admit_scalar(value, source))
     if kind in _SINGLETONS or issubclass(kind, _BY_IDENTITY) or is_foreign(value):
         if not isinstance(source, Held):
@@ -93,10 +99,10 @@ def _stand_in(value: Any, source: Source) -> Any:
     if kind in _TEXT or issubclass(kind, np.dtype):
         if not isinstance(source, Held):
             recording.guard(Equals(source, value))
-        return value if kind in _TEXT else lift(outside.Outside(value, recording.held(value)))
+        return _own_copy(value, source) if kind in _TEXT else lift(outside.Outside(value, recording.held(value)))
     if kind is int and not recording.history.has_changed(recording.place(source), value):
         recording.guard(Equals(source, value))
-        return value
+        return _own_copy(value, source)
     if not isinstance(source, Held):
         recording.guard(HasType(source, kind))
     if kind in (int, float, complex):
@@ -109,6 +115,13 @@ def _stand_in(value: Any, source: Source) -> Any:
     if issubclass(kind, np.ndarray | np.generic):
         refuse(f"uses a {kind.__name__}")
     return lift(outside.Outside(value, source))
+
+
+def _own_copy(value: Any, source: Source) -> Any:
+    """An equal int or string that is a new object, so that it can be traced back to its source."""
+    if isinstance(source, Held):
+        return value
+    return value + 1 - 1 if type(value) is int else value[:1] + value[1:]
 
 
 def read(function: Any, value: Any, source: Source, *args: Any) -> tuple[Any, Source]:
@@ -132,14 +145,14 @@ def guard_distinct() -> None:
     recording = current()
     by_type: dict[type, list[Found]] = {}
     for found in recording.found.values():
-        if type(found.stand_in) not in PLAIN and not (isinstance(found.value, _BY_IDENTITY) or is_foreign(found.value)):
+        if not (
+            issubclass(type(found.value), (*_SINGLETONS, *identity.BY_VALUE, *_BY_IDENTITY)) or is_foreign(found.value)
+        ):
             by_type.setdefault(type(found.value), []).append(found)
     for group in by_type.values():
         for first, second in itertools.combinations(group, 2):
             recording.guard(Is(first.source, second.source, first.value is second.value))
             recording.check_limits()
-            if first.value is second.value:
-                refuse("may compare numbers by identity")
 
 
 def lift(value: Any) -> Any:

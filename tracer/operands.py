@@ -24,14 +24,14 @@ def as_dtype(value: Any) -> DType:
     if isinstance(value, Traced | list | tuple | dict):
         refuse(f"uses a {kind_of(value).__name__} as a dtype")
     dtype: DType = attempt(np.dtype, value)
-    if dtype not in ops.DTYPES or dtype.metadata:
+    if not is_supported(dtype) or dtype.metadata:
         refuse(f"uses dtype {dtype}")
-    return canonical(dtype)
+    return dtype
 
 
-def canonical(dtype: DType) -> DType:
+def is_supported(dtype: DType) -> bool:
     """`longlong` equals `int64`, so nodes and guards cannot tell them apart, yet their scalars' types differ."""
-    return np.dtype(dtype.str) if dtype.char in "qQ" else dtype
+    return dtype in ops.DTYPES and dtype.type is np.dtype(dtype.str).type
 
 
 def from_real(real: Any) -> Array:

@@ -22,11 +22,13 @@ from fuse.tracer.recording import attempt, current, refuse, reject
 
 _ABSENT = object()
 _LIBRARIES = ("numpy", "math", "cmath", "operator", "functools", "itertools", "builtins")
-"""Modules whose attributes are taken never to change."""
+"""Modules whose attributes are constants of a trace."""
 
 _VALUES = (np.dtype, np.finfo, np.iinfo, np.ufunc)
 _TRANSPARENT = (*_VALUES, types.FunctionType, types.MethodType, functools.partial, enum.Enum, enum.EnumType)
 """Types all of whose attributes can be read without effect."""
+
+_NAMED = (type, types.ModuleType, types.BuiltinFunctionType, types.MethodDescriptorType, type(np.sum))
 
 _PLAIN_DESCRIPTORS = (
     types.FunctionType,
@@ -150,7 +152,14 @@ class Outside(Object):
                 if all("O" in loop for loop in value.types):
                     refuse("uses a ufunc that calls Python")
                 return membrane.lift(Method(functools.partial(membrane.lift(member), membrane.lift(self))))
-            return membrane.admit_constant(attempt(getattr, value, name))
+            member = attempt(getattr, value, name)  # This imports a lazy submodule, which is then an entry too.
+            if not isinstance(value, types.ModuleType):
+                return membrane.admit_constant(member)
+            return (
+                membrane.admit_entry(vars(value), name)
+                if name in vars(value)
+                else refuse(f"uses {value.__name__}.{name}")
+            )
         if type(class_member(self.kind, name)) is property and self.kind.__getattribute__ in _PLAIN_LOOKUPS:
             return self.read_property(name)
         self._check_lookup(name)
@@ -174,7 +183,8 @@ class Outside(Object):
     def _check_lookup(self, name: str) -> None:
         """Refuse an attribute whose reading would run code."""
         value, kind = self.value, self.kind
-        if issubclass(kind, _TRANSPARENT) or name in ("__name__", "__qualname__"):
+        is_named = name in ("__name__", "__qualname__") and issubclass(kind, _NAMED)
+        if issubclass(kind, _TRANSPARENT) or is_named:
             return
         member = class_member(kind, name)
         if issubclass(kind, type) and member is _ABSENT:
@@ -198,14 +208,12 @@ class Outside(Object):
             return membrane.items_of(self.value, self.source)
         keys = self.read(tuple)
         if self.kind in _MAPPINGS:
-            return self.kind({key: self.read(operator.getitem, _as_key(key)) for key in keys})
+            return self.kind({key: self.read(operator.getitem, as_key(key)) for key in keys})
         return dict.fromkeys(keys).keys()
 
     def _collection_method(self, name: str) -> Callable[..., Any] | None:
         if name == "get" and self.kind in _MAPPINGS:
-            return lambda key, default=None, /: (
-                self.proxy[key] if self.ask(operator.contains, _as_key(key)) else default
-            )
+            return lambda key, default=None, /: self.proxy[key] if self.ask(operator.contains, as_key(key)) else default
         if name not in _READING_METHODS:
             return None
         return lambda *args: attempt(attempt(getattr, self.contents(), name), *args)
@@ -234,13 +242,13 @@ class Outside(Object):
         if name in ("len", "bool"):
             return self.ask(function)
         if name == "getitem" and type(others[0]) is not slice:
-            return self.read(operator.getitem, operator.index(others[0]) if self.kind is list else _as_key(others[0]))
+            return self.read(operator.getitem, operator.index(others[0]) if self.kind is list else as_key(others[0]))
         if name == "setitem" and self.kind in (list, dict) and type(others[0]) is not slice:
-            key = operator.index(others[0]) if self.kind is list else _as_key(others[0])
+            key = operator.index(others[0]) if self.kind is list else as_key(others[0])
             if self._has_read(operator.getitem, key, others[1]):
                 return None
         if name == "contains" and self.kind is not list:
-            return self.ask(operator.contains, _as_key(others[0]))
+            return self.ask(operator.contains, as_key(others[0]))
         if name in _READING_OPERATORS and (name == "iter" or self.kind not in (set, frozenset)):
             targets = [proxy.target_of(other) for other in others]
             opened = [
@@ -264,16 +272,19 @@ def _is_library(value: Any) -> bool:
     return home is not None and _is_library(home) and getattr(home, value.__name__, None) is value
 
 
-def _as_key(key: Any) -> Any:
+def as_key(key: Any) -> Any:
     """The real object to look up in a real mapping."""
     target = proxy.target_of(key)
     if type(key) is tuple:
-        return tuple(map(_as_key, key))
+        return tuple(map(as_key, key))
     if isinstance(target, Outside) and target.is_constant:
         return target.value
     if type(key) not in membrane.PLAIN and not isinstance(target, Number):
         refuse("uses a key that is not a constant")
-    return pin(target)
+    real = pin(target)
+    if isinstance(target, Number) and real != real:
+        refuse("uses a NaN as a key, which only the same object matches")
+    return real
 
 
 class Instance(Object):
@@ -288,7 +299,12 @@ class Instance(Object):
         return self._kind
 
     def has(self, name: str) -> bool:
-        return name in self.fields or bool(membrane.ask(hasattr, self.kind, current().held(self.kind), name))
+        member = class_member(self.kind, name)
+        if name in self.fields or isinstance(member, types.MemberDescriptorType):
+            return name in self.fields
+        if hasattr(type(member), "__get__") and not _is_plain_descriptor(member):
+            refuse(f"asks whether reading {self.kind.__name__}.{name} raises")
+        return not self._lacks(name)
 
     def attribute(self, name: str) -> Any:
         member = class_member(self.kind, name)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuse.tracer import calls, effects, membrane, outside
+from fuse.tracer import calls, effects, identity, membrane, outside
 from fuse.tracer.array import Array, Selection
 from fuse.tracer.dispatch import IMPLEMENTATIONS
 from fuse.tracer.marks import marks
@@ -94,7 +94,12 @@ def operate(name: str, function: Callable[..., Any], operands: tuple[Any, ...], 
         return NotImplemented
     if function not in IMPLEMENTATIONS:
         refuse(f"applies {function.__name__} to a {first.kind.__name__}")
-    return calls.call_traced(function, operands[::-1] if reflected else operands, {})
+    if name == "hash" and isinstance(first, Number):
+        return hash(outside.as_key(operands[0]))
+    result = calls.call_traced(function, operands[::-1] if reflected else operands, {})
+    if name == "eq" and result is False:
+        identity.guard_unequal(first, others[0])
+    return result
 
 
 def _is_numeric(value: Any) -> bool:

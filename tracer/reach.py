@@ -23,22 +23,22 @@ def reachable(root: Any) -> Iterator[Any]:
         if id(value) not in seen:
             seen.add(id(value))
             yield value
-            pending += _next_to(value)
+            pending += next_to(value)
 
 
-def _is_library(module: Any) -> bool:
+def is_library(module: Any) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
 
 
-def _next_to(value: Any) -> list[Any]:
+def next_to(value: Any) -> list[Any]:
     kind = type(value)
     if kind is FunctionType:
-        named = [] if _is_library(value.__globals__.get("__name__")) else _named_globals(value)
+        named = [] if is_library(value.__globals__.get("__name__")) else _globals_of(value)
         return [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value), *named]
     if issubclass(kind, ModuleType):
-        return [] if _is_library(value.__name__) else _variables(vars(value))
+        return [] if is_library(value.__name__) else _variables(vars(value))
     if issubclass(kind, type):
-        return [] if _is_library(value.__module__) else [*vars(value).values(), *value.__bases__]
+        return [] if is_library(value.__module__) else [*vars(value).values(), *value.__bases__]
     if issubclass(kind, ReferenceType):
         return [ReferenceType.__call__(value), *gc.get_referents(value)]
     if kind is np.ndarray and value.dtype == object:
@@ -50,17 +50,21 @@ def _variables(space: dict[str, Any]) -> list[Any]:
     return [value for name, value in space.items() if not name.startswith("__")]
 
 
-def _named_globals(function: FunctionType) -> list[Any]:
-    """Those that it names, and the modules that it may import."""
+def _globals_of(function: FunctionType) -> list[Any]:
     names = {name for code in nested_code(function.__code__) for name in code.co_names}
+    return named_globals(names, function.__globals__)
+
+
+def named_globals(names: set[str], globals_: dict[str, Any]) -> list[Any]:
+    """Those that code with these names may read, and the modules that it may import."""
     if names & _LOOKUPS:
-        return [*_variables(function.__globals__), *map(sys.modules.get, names)]
-    found, spaces = [], [function.__globals__, sys.modules]
+        return [*_variables(globals_), *map(sys.modules.get, names)]
+    found, spaces = [], [globals_, sys.modules]
     for space in spaces:
         for value in map(space.get, names):
             if type(value) is not ModuleType:
                 found.append(value)
-            elif not _is_library(value.__name__) and all(vars(value) is not other for other in spaces):
+            elif not is_library(value.__name__) and all(vars(value) is not other for other in spaces):
                 spaces.append(vars(value))
     return found
 

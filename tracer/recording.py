@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 import time
 from collections.abc import Callable, Hashable, Iterator
@@ -169,6 +170,10 @@ class Recording:
 
     def apply(self, function: Callable[..., Any], *args: Source) -> Source:
         return self._intern((function, args), Apply(function, args), (function, *map(self.place, args)))
+
+    def entry(self, space: dict[str, Any], name: str) -> Source:
+        """A variable of a module."""
+        return self.apply(operator.getitem, self.held(space), self.held(sys.intern(name)))
 
     def _intern(self, key: Hashable, source: Source, path: Hashable) -> Source:
         source = self._sources.setdefault(key, source)

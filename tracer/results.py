@@ -10,6 +10,7 @@ from fuse.ir.call import Apply, Computed, Held, Size, Source, pack
 from fuse.ir.graph import Output
 from fuse.ir.index import Expr
 from fuse.tracer.array import Array, Measured, Selection
+from fuse.tracer.identity import SHARED_INTS
 from fuse.tracer.layout import is_packed, stride_order
 from fuse.tracer.membrane import PLAIN, is_bare_tuple
 from fuse.tracer.numbers import Number, kind_of
@@ -37,6 +38,13 @@ def _parts(value: Any) -> list[Any]:
     return list(value) if type(value) in (list, set) or is_bare_tuple(type(value)) else []
 
 
+def _has_own_identity(stand_in: Any) -> bool:
+    """Whether a stand-in is a copy that was made for one source, so that the caller must get the original."""
+    if isinstance(stand_in, tuple | str | bytes):
+        return len(stand_in) > (0 if isinstance(stand_in, tuple) else 1)
+    return type(stand_in) in (range, slice) or (type(stand_in) is int and stand_in not in SHARED_INTS)
+
+
 class Results:
     def __init__(self, result: Any) -> None:
         if reason := objection_to_returning(result):
@@ -46,7 +54,7 @@ class Results:
         self._sources: dict[int, tuple[Any, Source]] = {
             id(found.stand_in): (found.stand_in, found.source)
             for found in current().found.values()
-            if isinstance(found.stand_in, tuple) and found.stand_in
+            if _has_own_identity(found.stand_in)
         }
         self._viewers = Counter(a.buffer.owner for a in _all_in(result) if isinstance(a, Array))
         self.source = self._source(result)
@@ -81,7 +89,8 @@ class Results:
     def _array(self, a: Array) -> Source:
         buffer = a.buffer.owner
         if a.origin and not buffer.source and self._viewers[a.buffer] == 1 and _covers_buffer(a):
-            return self._output(Output(a.node, stride_order(a)))
+            output = self._output(Output(a.node, stride_order(a)))
+            return _view(output) if _is_users_view(a) else output
         views = []
         while a.origin and id(a) not in self._sources:
             views.append((a, a.origin))
@@ -90,6 +99,8 @@ class Results:
             base = buffer.source or self._output(Output(buffer.contents(), buffer.order))
             is_item = a.scalar and not buffer.source
             self._sources[id(a)] = a, Apply(operator.getitem, (base, Held(()))) if is_item else base
+            if a.is_view:
+                self._sources[id(a)] = a, _view(base)
         source = self._sources[id(a)][1]
         for view, origin in reversed(views):
             source = Apply(origin.function, (source, *map(self._source, origin.args)))
@@ -99,6 +110,19 @@ class Results:
     def _output(self, output: Output) -> Source:
         self.outputs.append(output)
         return Computed(len(self.outputs) - 1)
+
+
+def _view(source: Source) -> Source:
+    return Apply(np.ndarray.view, (source,))
+
+
+def _is_users_view(a: Array) -> bool:
+    """Whether NumPy's is a view as well. The tracer's functions also take views, of arrays that the user never sees."""
+    while a.origin and not a.is_view:
+        a = a.origin.parent
+        if a.proxy is not None:
+            return True
+    return a.is_view
 
 
 def _covers_buffer(a: Array) -> bool:
@@ -116,6 +140,10 @@ def objection_to_returning(result: Any) -> str | None:
         if not (is_container or type(value) in PLAIN or isinstance(value, _REBUILT)):
             return f"keeps a {kind_of(value).__name__}"
     return None
+
+
+def objects_in(result: Any) -> list[Outside | Instance]:
+    return [value for value in _all_in(result) if isinstance(value, Outside | Instance)]
 
 
 def holds_outside(result: Any) -> bool:

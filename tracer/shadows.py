@@ -6,14 +6,15 @@ import itertools
 import math
 import operator
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
+from types import FrameType, FunctionType, UnionType
 from typing import Any
 
 import numpy as np
 
 from fuse.tracer import calls, dispatch, loops, membrane, outside, proxy
-from fuse.tracer.array import Array
+from fuse.tracer.array import Array, Selection
 from fuse.tracer.bytecode import is_introspective, loop_after
 from fuse.tracer.intrinsics import SHADOWS as SHADOWS
 from fuse.tracer.numbers import Number, Traced, as_size, compute, is_number, kind_of, pin
@@ -53,10 +54,15 @@ def _type(value: Any, /) -> Any:
     return membrane.lift(_kind(value))
 
 
+def _alternatives(classes: Any) -> list[Any]:
+    parts = classes.__args__ if isinstance(classes, UnionType) else classes
+    return [kind for part in parts for kind in _alternatives(part)] if isinstance(parts, tuple) else [classes]
+
+
 @_shadow(issubclass)
 def _issubclass(kind: Any, classes: Any, /) -> Any:
     kind, classes = membrane.lower((kind, classes))
-    candidates = classes if isinstance(classes, tuple) else (classes,)
+    candidates = _alternatives(classes)
     for candidate in candidates:
         if type(candidate).__module__ not in ("builtins", "abc", "enum", "types", "numpy"):
             refuse("tests for a class that decides its own instances")
@@ -68,20 +74,41 @@ def _issubclass(kind: Any, classes: Any, /) -> Any:
 
 @_shadow(isinstance)
 def _isinstance(value: Any, classes: Any, /) -> Any:
+    kind = _kind(value)
+    claims_class = outside.class_member(kind, "__class__") is not vars(object)["__class__"]
+    if (
+        claims_class
+        or kind in weakref.ProxyTypes
+        or type(outside.class_member(kind, "__getattribute__")) is FunctionType
+    ):
+        refuse(f"tests the class of a {kind.__name__}, which may claim another")
     return _issubclass(_type(value), classes)
 
 
 @_shadow(callable)
 def _callable(value: Any, /) -> bool:
+    if isinstance(target := proxy.target_of(value), outside.Outside):
+        return bool(target.ask(callable))
     return any("__call__" in vars(base) for base in _kind(value).__mro__)
 
 
 @_shadow(hasattr)
 def _hasattr(value: Any, name: str, /) -> Any:
     target = proxy.target_of(value)
+    if type(name) is not str:
+        refuse("passes hasattr a name that is not a string")
     if isinstance(target, outside.Object):
         return target.has(name)
-    return attempt(hasattr, target.kind if isinstance(target, Traced) else value, name)
+    return attempt(hasattr, _specimen(target) if isinstance(target, Traced) else value, name)
+
+
+def _specimen(target: Traced) -> Any:
+    """A real array or number with the same attributes. Its class has more, such as `__name__`."""
+    if isinstance(target, Selection):
+        return np.zeros((1,) * (target.values.ndim - len(target.masked_axes) + 1), target.values.dtype)
+    if isinstance(target, Array) and not target.scalar:
+        return np.zeros((1,) * target.ndim, target.dtype)
+    return target.kind()
 
 
 @_shadow(getattr)

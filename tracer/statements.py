@@ -73,6 +73,7 @@ class _Globals(UserGlobals):
 
 
 class _Survey(NamedTuple):
+    code: CodeType
     stored: set[str]
     obstacle: tuple[str, Line] | None
 
@@ -87,7 +88,7 @@ def _survey(outermost: CodeType, file: str) -> _Survey:
             elif step.opname != "IMPORT_NAME" and (reason := bytecode.objection(step, code, frozenset())):
                 number = step.positions and step.positions.lineno
                 obstacle = obstacle or (reason, Line(file, number or code.co_firstlineno))
-    return _Survey(stored, obstacle)
+    return _Survey(bytecode.with_traced_identity(outermost), stored, obstacle)
 
 
 class Namespaces:
@@ -118,8 +119,8 @@ class Namespaces:
         return self._cells[id(real)].ours
 
     def copy(self, function: FunctionType) -> FunctionType:
-        code, recording = function.__code__, current()
-        stored, obstacle = _survey(code, code.co_filename)
+        recording = current()
+        code, stored, obstacle = _survey(function.__code__, function.__code__.co_filename)
         if obstacle:
             recording.refusal = obstacle
             raise Abandon

@@ -12,11 +12,12 @@ from bytecode.instr import CellVar, Compare, FreeVar, Instr, Label
 
 from fuse.live.flow import Flow, Handler
 from fuse.live.writer import Writer
+from fuse.runtime.entry import TailCall
 
 TABLE = ".table"
 """The free variable that holds what a driver calls. As constants these would leak: code objects are never collected."""
-CAPTURE, FOLLOW = range(2)
-"""The first two places in the table."""
+CAPTURE = 0
+"""The first place in the table."""
 
 
 class Unbound:
@@ -53,9 +54,9 @@ def driver_code(
 ) -> CodeType:
     """`callees` gives, for a call's point, the place of a function that replaces what is called.
 
-    On an exit that it does not know, the driver hands `(point, result, stack, cells)` to `CAPTURE`, and returns what
-    `FOLLOW` makes of that. A resumed one is a function of `self` and a list that holds one tuple, with all cells in
-    its closure. It returns what was captured, as does a generator.
+    On an exit that it does not know, the driver hands `(point, result, stack, cells)` to `CAPTURE`, and returns the
+    `TailCall` that this gives, for its caller to make. A resumed one is a function of `self` and a list that holds one
+    tuple, with all cells in its closure.
     """
     return _Driver(flow, offers, callees, resume).code()
 
@@ -94,6 +95,8 @@ class _Driver(Writer):
                 self.emit(step.name, FreeVar(step.arg.name))
             else:
                 self.copy_step(point, point in exposed)
+            if point in self.callees:
+                self._follow_callee()
         self._transfer()
         self.location = None
         for failed, loaded in self._unbound:
@@ -172,18 +175,24 @@ class _Driver(Writer):
         self.apply()
         self.items += swap
 
+    def _follow_callee(self) -> None:
+        """While the result is a callee's move to a newer driver, make that call from this frame."""
+        again, done = Label(), Label()
+        self.place(again)
+        self.emit("COPY", 1)
+        self.apply_constant(type)
+        self.emit("LOAD_CONST", TailCall)
+        self.emit("IS_OP", 0)
+        self.skip_if("FALSE", done)
+        self.prepare_call()
+        self.call(0)
+        self.jump(again)
+        self.place(done)
+
     def _transfer(self) -> None:
         self.location = self.flow.prologue[-1].location  # Tracebacks pass here, and the last step may have no line.
         self.protect(None)
         self.place(self.transfer)
         self._from_table(CAPTURE)
         self.apply()
-        if not self.resume and not self.flow.is_generator:
-            # This frame lasts until the next returns, and must keep nothing alive meanwhile.
-            for name in self.flow.variables:
-                if not self._cell(name):
-                    self.emit("LOAD_CONST", None)
-                    self.emit("STORE_FAST", name)
-            self._from_table(FOLLOW)
-            self.apply()
         self.emit("RETURN_VALUE")

@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 
 from bytecode.instr import InstrLocation
 
-from fuse.ir.call import Argument, Refusal, Trace
+from fuse.ir.call import Argument, Refusal, Source, Trace
 from fuse.live.driver import UNBOUND, Exit
 from fuse.live.flow import APPENDS, Flow, Step
+from fuse.live.frames import guard_kind, is_data, may_be_read
 from fuse.live.writer import Writer
 from fuse.tracer import membrane
 from fuse.tracer.array import Selection
-from fuse.tracer.bytecode import is_introspective, scan
+from fuse.tracer.bytecode import SINGLETONS, identity_test, is_introspective
 from fuse.tracer.clone import Globals
 from fuse.tracer.history import History
+from fuse.tracer.outside import Outside
 from fuse.tracer.proxy import target_of
 from fuse.tracer.recording import attempt, current, refuse, retry
-from fuse.tracer.results import holds_outside, objection_to_returning
+from fuse.tracer.results import holds_outside, objection_to_returning, objects_in
 from fuse.tracer.trace import trace_body
 
 WORKING = ("BINARY_", "UNARY_", "COMPARE_OP", "STORE_SUBSCR", "STORE_SLICE", "CALL")
@@ -63,15 +65,21 @@ class _Unread:
     def __init__(self, value: Any, name: str = "", names: list[str] | None = None, first: int = 0) -> None:
         self.value, self.name, self.names, self.first = value, name, names, first
 
+    def source(self) -> Source:
+        """Has the driver offer the variable. Without a name it is the stack's value number `first`."""
+        if self.names is None:
+            return Argument(self.first)
+        if self.name not in self.names:
+            self.names.append(self.name)
+        return current().argument(self.first + self.names.index(self.name), self.name)
+
 
 def _read(value: Any) -> Any:
     if type(value) is not _Unread:
         return value
     if value.value is UNBOUND or value.names is None:
         refuse(f"reads the unbound variable {value.name}")
-    if value.name not in value.names:
-        value.names.append(value.name)
-    return membrane.admit(value.value, current().argument(value.first + value.names.index(value.name), value.name))
+    return membrane.admit(value.value, value.source())
 
 
 def _leave(state: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -110,6 +118,12 @@ class Excerpt:
             floor = min(floor, len(self.flow.stacks[point]) - reach)
         return floor
 
+    def _compares_identity(self, point: int) -> bool:
+        """Whether the step is an `is` that stand-ins could get wrong."""
+        steps = self.flow.steps
+        right = [steps[p] for p in self.flow.stacks[point][-1].makers] if steps[point].name == "IS_OP" else []
+        return not all(step.name == "LOAD_CONST" and type(step.arg) in SINGLETONS for step in right)
+
     def _code(self, names: Sequence[str]) -> CodeType:
         flow, out, inside = self.flow, Writer(self.flow), set(self.inside)
         out.items.append(flow.prologue[-1])
@@ -130,6 +144,9 @@ class Excerpt:
             elif step.name in _LOADS:
                 out.emit("LOAD_FAST", getattr(step.arg, "name", step.arg))
                 out.apply_constant(_read)
+            elif self._compares_identity(point):
+                for name, arg in identity_test(step.arg):
+                    out.emit(name, arg)
             elif step.target is not None or step.loads_method:
                 out.copy_step(point, binds_method=True)
             else:
@@ -154,15 +171,17 @@ class Excerpt:
 
         def body() -> tuple[Any, ...]:
             self._blamed, self._is_incidental = [self.entry], False
-            below = [_Unread(value) for value in stack[:untouched]]
+            below = [_Unread(value, first=k) for k, value in enumerate(stack[:untouched])]
             below += [membrane.admit(stack[k], Argument(k)) for k in range(untouched, len(stack))]
             given = {name: _Unread(variables.get(name, UNBOUND), name, read, len(stack)) for name in names}
             self._blamed = []
-            current().compares_identity |= scan(code).compares_identity
+            current().compares_identity |= any(map(self._compares_identity, self.inside))
             point, after, final = attempt(FunctionType(code, Globals(space)), (*below, *given.values()))
             if current().scope.site:
                 retry(current().scope.site, unroll=True)
             changed = {name: final[name] for name in names if final[name] is not given[name]}
+            for name in self._unneeded(point, space, after, final, changed):
+                changed[name] = None
             self.exit, values = self._exit(point, below, after, changed)
             return exits.index(self.exit) if self.exit in exits else len(exits), *values
 
@@ -176,11 +195,47 @@ class Excerpt:
         loops = [head for head in self.inside if self._is_in_loop(point, head)] if traced.is_long else []
         # A comprehension is given its iterator, so Python must turn it because of some other break.
         is_incidental = self.flow.steps[point].name == "FOR_ITER" and ".0" in names and not traced.is_long
-        return Stop(traced, loops[:1] or [point], is_incidental)
+        # What a segment hands over need not be the very object that Python would have loaded.
+        operands = self.flow.stacks[point][-2:] if self.flow.steps[point].name == "IS_OP" else ()
+        loads = [
+            p for slot in operands for p in slot.makers if p in self.inside and self.flow.steps[p].name == "LOAD_ATTR"
+        ]
+        return Stop(traced, loops[:1] or [*loads, point], is_incidental)
 
     def _is_in_loop(self, point: int, head: int) -> bool:
         stacks = self.flow.stacks
         return self.flow.steps[head].name == "FOR_ITER" and stacks[head][-1] in stacks[point]
+
+    def _unneeded(
+        self,
+        point: int,
+        space: dict[str, Any],
+        stack: Sequence[Any],
+        variables: dict[str, Any],
+        changed: dict[str, Any],
+    ) -> list[str]:
+        """The changed variables that nothing reads again, not even through the frame, and so cost no store."""
+        flow, code = self.flow, self.flow.code
+        # Something with a finaliser may depend on one that holds an object from outside.
+        dead = [
+            name
+            for name, value in changed.items()
+            if name not in flow.live[point] and type(value) not in membrane.PLAIN and not holds_outside(value)
+        ]
+        if not dead:
+            return []
+        names = sorted(flow.live[point].union(code.co_cellvars, code.co_freevars))
+        objects = objects_in(given := [*stack, *(variables[name] for name in names)])
+        known = [
+            v for v in map(target_of, given) if type(v) is _Unread and v.value is not UNBOUND and not is_data(v.value)
+        ]
+        outside = [v for v in objects if isinstance(v, Outside)]
+        roots = [*(v.value for v in known), *(v.value for v in outside), *(v.kind for v in objects)]
+        if may_be_read(flow, point, space, roots):
+            return []
+        for value, source in [*((v.value, v.source()) for v in known), *((v.value, v.source) for v in outside)]:
+            guard_kind(value, source)
+        return dead
 
     def _exit(
         self, point: int, before: Sequence[Any], after: Sequence[Any], changed: dict[str, Any]
@@ -191,8 +246,6 @@ class Excerpt:
             if old.kind != new.kind or (old.kind == "value" and before[count] is not after[count]):
                 break
             kept, count = kept + 1, count + (old.kind == "value")
-        # A variable that is never read again costs no store, unless something with a finaliser may depend on it.
-        changed = {n: value if n in flow.live[point] or holds_outside(value) else None for n, value in changed.items()}
         makers = [slot.makers for slot in flow.stacks[point][kept:] if slot.kind == "value"]
         stores = [p for p in self.inside if flow.steps[p].name == "STORE_FAST"]
         makers += [frozenset(p for p in stores if flow.steps[p].arg == name) for name in changed]

@@ -24,6 +24,7 @@ APPENDS = ("LIST_APPEND", "LIST_EXTEND", "SET_ADD", "SET_UPDATE", "MAP_ADD", "DI
 _MAKES_NOTHING = ("STORE_", "DELETE_", "POP_", "JUMP_", "RETURN_", "RAISE_", "RERAISE", "NOP", "END_FOR", *APPENDS)
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ITERABLE_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _SEE_FRAME = ("locals", "eval", "exec", "breakpoint")
+_LOOK_ABOVE = {"stacklevel", "warn", "_getframe", "f_back"}
 
 
 class Handler(NamedTuple):
@@ -80,6 +81,10 @@ def can_be_split(code: CodeType) -> bool:
     # An inlined comprehension's variable may have a second slot, or become a cell for a while.
     if code.co_flags & _ASYNCHRONOUS or set(code.co_varnames) & set(code.co_freevars) or "f_locals" in code.co_names:
         return False
+    # A generator with segments runs inside another, whose frame would come between it and its consumer's.
+    keywords = {name for constant in code.co_consts if type(constant) is tuple for name in constant}
+    if code.co_flags & inspect.CO_GENERATOR and _LOOK_ABOVE & {*code.co_names, *keywords}:
+        return False
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PRECALL")]
     for step, following in itertools.pairwise(itertools.dropwhile(lambda step: step.opname != "RESUME", steps)):
         name = step.argval if step.opname == "LOAD_GLOBAL" else None
@@ -101,7 +106,7 @@ class Flow:
         self.is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
         texts = " ".join(step.arg for step in steps if step.name == "LOAD_CONST" and type(step.arg) is str)
         self._quoted = frozenset(re.findall(r"\w+", texts)).intersection(code.co_varnames)
-        """These count as read throughout: `df.query("a > @limit")` looks in its caller's frame."""
+        """These count as read throughout: `np.r_["a, b"]` looks in its caller's frame."""
         self.variables = (*code.co_varnames, *self._rename_hidden())
         self.stacks = self._stacks()
         self.live = self._liveness()
@@ -132,18 +137,31 @@ class Flow:
         ]
 
     def _rename_hidden(self) -> list[str]:
-        """Give the variables of inlined comprehensions names of their own, so that nothing is hidden on the stack."""
+        """Give the variables of inlined comprehensions names of their own, so that nothing is hidden on the stack.
+
+        One that hides no other variable keeps its name, under which a library may look for it.
+        """
         steps, fixed = self.steps, self._quoted.union(self.code.co_cellvars)
         hiders = {p: s.arg for p, s in enumerate(steps) if s.name == "LOAD_FAST_AND_CLEAR" and type(s.arg) is str}
-        names = {point: f"{name}.{point}" for point, name in hiders.items() if name not in fixed}
-        for point, stack in self._stacks().items() if names else ():
+        hiders = {point: name for point, name in hiders.items() if name not in fixed}
+        around = {
+            point: [p for slot in stack if len(slot.makers) == 1 for p in slot.makers if p in hiders]
+            for point, stack in (self._stacks() if hiders else {}).items()
+        }
+        shared = set(self.listing.argnames)
+        for point, outer in around.items():
             step = steps[point]
-            hidden = {hiders[p]: names[p] for slot in stack if len(slot.makers) == 1 for p in slot.makers if p in names}
+            is_hidden = any(hiders[p] == step.arg for p in outer)
+            if "_FAST" in step.name and type(step.arg) is str and is_hidden == (point in hiders):
+                shared.add(step.arg)
+        names = {point: f"{name}.{point}" if name in shared else name for point, name in hiders.items()}
+        for point, outer in around.items():
+            step, hidden = steps[point], {hiders[p]: names[p] for p in outer}
             if point in names:
                 steps[point] = Step([Instr("LOAD_CONST", None, location=step.main.location)], step.handler)
             elif "_FAST" in step.name and type(step.arg) is str and step.arg in hidden:
                 steps[point] = Step([Instr(step.name, hidden[step.arg], location=step.main.location)], step.handler)
-        return list(names.values())
+        return [name for name in names.values() if name not in self.code.co_varnames]
 
     def following(self, point: int) -> list[int]:
         """Where a step that raises nothing can lead."""
@@ -209,6 +227,14 @@ class Flow:
                 found.add(point)
                 pending += [] if stops(point) else self.following(point)
         return found
+
+    def ahead(self, point: int) -> list[int]:
+        """The points that may come after this one, by way of exceptions too."""
+        found, starts = set[int](), {point}
+        while starts:
+            found |= self.reach(starts, found.__contains__)
+            starts = {handler.target for p in found if (handler := self.steps[p].handler)} - found
+        return sorted(found)
 
     def is_in_loop(self, point: int) -> bool:
         return any(start <= point <= end for start, end in self._loops)

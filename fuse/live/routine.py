@@ -21,6 +21,7 @@ from fuse.live.flow import CALLS, Flow
 from fuse.profit import can_pay, for_sizes_like_these, saving
 from fuse.runtime.dispatcher import MISSED, Dispatcher
 from fuse.runtime.entry import CALLS as USES
+from fuse.runtime.entry import TailCall
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Variant
 from fuse.tracer.history import History
@@ -183,24 +184,10 @@ def _driver_frame() -> FrameType:
     return frame
 
 
-class _Transfer(NamedTuple):
-    """A call's move to a newer driver. The list is emptied as that starts."""
-
-    driver: Callable[..., Any]
-    instance: Any
-    state: list[tuple[Any, ...]]
-
-
-def _follow(result: Any) -> Any:
-    while type(result) is _Transfer:
-        result = result.driver(result.instance, result.state)
-    return result
-
-
 def _follow_generator(result: Any) -> Generator[Any, Any, Any]:
     result = yield from result
-    while type(result) is _Transfer:
-        result = yield from result.driver(result.instance, result.state)
+    while type(result) is TailCall:
+        result = yield from result()
     return result
 
 
@@ -327,7 +314,7 @@ class Routine:
         if found := self._codes.get(resume):
             return found
         with LLVM_LOCK:
-            table: list[Any] = [self._capture, _follow]
+            table: list[Any] = [self._capture]
 
             def place(function: Callable[..., Any]) -> int:
                 table.append(function)
@@ -344,7 +331,8 @@ class Routine:
         names = tuple(name for name in self.flow.variables if name in bound and name not in self.flow.code.co_cellvars)
         return self.driver(Resume(point, names)), names
 
-    def _capture(self, state: tuple[int, Any, tuple[Any, ...], tuple[CellType, ...]]) -> _Transfer:
+    def _capture(self, state: tuple[int, Any, tuple[Any, ...], tuple[CellType, ...]]) -> TailCall:
+        """A call's move to a newer driver, which empties the list of values as it starts."""
         point, result, stack, cells = state
         code, variables = self.flow.code, variables_of(sys._getframe(1))
         result = result[1] if result[0] == _ELSEWHERE else result
@@ -357,4 +345,4 @@ class Routine:
         (resumed, table, _), names = self.resumed(point, variables)
         instance = variables.get(code.co_varnames[0]) if "__class__" in code.co_freevars and code.co_argcount else None
         driver = FunctionType(resumed, self.space, closure=(*cells, table))
-        return _Transfer(driver, instance, [(*stack, *(variables[name] for name in names))])
+        return TailCall(driver, instance, [(*stack, *(variables[name] for name in names))])

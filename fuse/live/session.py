@@ -15,6 +15,7 @@ from fuse.live.flow import can_be_split
 from fuse.live.routine import Routine, Segment
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Note
+from fuse.tracer.libraries import replaced_attribute
 from fuse.tracer.membrane import is_foreign
 from fuse.tracer.outside import class_member
 
@@ -110,7 +111,7 @@ class Session:
 
     def may_compile(self) -> bool:
         is_in_time = self._spent < FREE_SECONDS + COMPILE_SHARE * (time.monotonic() - self._began - self._spent)
-        return self.compiler.is_strict or not self._spent or is_in_time
+        return (self.compiler.is_strict or not self._spent or is_in_time) and not replaced_attribute()
 
     @contextmanager
     def compiling(self) -> Iterator[None]:

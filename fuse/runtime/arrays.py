@@ -34,6 +34,8 @@ def has_layout(code: Code, array: Value, layout: Value, mask: Value, flags: Valu
     code.return_if((code.get(array, ARRAY_FLAGS, I32) & mask).ne(flags))
     own_dtype = code.get(array, internals.ARRAY_DTYPE)
     with code.when(own_dtype.ne(dtype), rare=True):
+        # The first field is the type of the scalars, which tells `longlong` from `int64`.
+        code.return_if(code.get(own_dtype, internals.PAYLOAD).ne(code.get(dtype, internals.PAYLOAD)))
         code.return_if((code.c(capi.EQUIVALENT_TYPES, own_dtype, dtype) & 0xFF).eq(0))
     own_shape, own_strides = code.get(array, internals.ARRAY_SHAPE), code.get(array, internals.ARRAY_STRIDES)
     empty, strays = Variable(code, 0), Variable(code, 0)

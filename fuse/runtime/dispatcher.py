@@ -18,6 +18,18 @@ MAX_VARIANTS = 32
 """For one dispatcher; past it the least recently used is dropped."""
 
 
+class _Unloaded:
+    """Loads the runtime when its `__call__` is looked up, so that no frame of ours is left during the call."""
+
+    def __init__(self, dispatcher: "Dispatcher") -> None:
+        self._dispatcher = dispatcher
+
+    @property
+    def __call__(self) -> Callable[..., Any]:
+        self._dispatcher.load()
+        return self._dispatcher.__call__
+
+
 class Dispatcher(DispatchState):
     """Calling it runs the oldest variant whose guards hold, or else `miss`.
 
@@ -31,11 +43,11 @@ class Dispatcher(DispatchState):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._entries, self._counts, self.last_variant = function, (), np.zeros(2, np.int64), None
-        self.__call__ = self._first_call
+        self.__call__ = _Unloaded(self)
 
-    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
+    def load(self) -> None:
+        """Replace `__call__` as the first call begins."""
         self.__call__ = self.native_call()
-        return self(*args, **kwargs)
 
     def native_call(self) -> Callable[..., Any]:
         return library.builtin(dispatch, self)

@@ -1,13 +1,14 @@
 """The native functions that a call enters: they find the variant that applies and act on its outcome."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fuse.codegen.builder import Value
-from fuse.internals import ARRAY_DATA, PAYLOAD, TUPLE_ITEMS, slot
+from fuse.internals import ARRAY_DATA, OBJECT_TYPE, PAYLOAD, TUPLE_ITEMS, slot
 from fuse.ir.ops import Array
 from fuse.runtime.capi import EQUALITY, ERRSTATE, NONE, call_python, imported, new_tuple, shared
 from fuse.runtime.interpreter import ABANDON, CHOOSER, KERNEL_COUNT, LAST_USED, MISS, RAISE, REFUSE, interpret
@@ -16,6 +17,13 @@ from fuse.runtime.native import WORD, Code, Import, Routine, Variable
 MISSED = object()
 """What running a single variant returns when its guards fail."""
 CALLS, KERNEL_CALLS = range(2)
+
+
+class TailCall(functools.partial[Any]):
+    """Returned in place of a result, for the receiver to call.
+
+    The user's function then has its caller's frame right above its own, as `stacklevel` and `sys._getframe` expect.
+    """
 
 
 class Entry(NamedTuple):
@@ -53,6 +61,26 @@ def _only_warns(errstate: object) -> bool:
 _HAND_OVER, _ONLY_WARNS = imported("python_hand_over", _hand_over), imported("only_warns", _only_warns)
 _MISS, _ABANDONED = imported("miss", "miss"), imported("abandoned", "abandoned")
 _TRUE, _NO_KEYWORDS, _MISSED = imported("true", True), imported("no_keywords", ()), imported("missed", MISSED)
+
+
+_TAIL_CALL, _NO_TEXT = imported("tail_call", TailCall), imported("no_text", b"")
+
+_EXTRA_LEVELS = 2 if sys.version_info < (3, 12) else 0
+"""Python 3.11 counts the call of the dispatcher and that of its builtin against the recursion limit."""
+_SAFE_DEPTH = 4000
+"""Each level also takes C stack, which a plain function does not, so under a higher limit they still count."""
+
+
+def _call_user(
+    code: Code, function: Value, arguments: Value | int, positional: Value | int, names: Value | int
+) -> Value:
+    levels = code.choose(code.status("Py_GetRecursionLimit") > _SAFE_DEPTH, 0, _EXTRA_LEVELS)
+    with code.each(levels):
+        code.c("Py_LeaveRecursiveCall")
+    result = code.c("PyObject_Vectorcall", function, arguments, positional, names)
+    with code.each(levels):
+        code.status("Py_EnterRecursiveCall", code.c("PyBytes_AsString", _NO_TEXT))
+    return result
 
 
 def _field(code: Code, dispatcher: Value, name: str) -> Value:
@@ -137,7 +165,7 @@ def try_entries(code: Code, dispatcher: Value, entries: Value, call: Value) -> V
             (function,) = code.replace_when(chooser.ne(0), [plain], functools.partial(_chosen, code, chooser, plain))
             code.return_if(function.eq(0))
             names = code.choose(keywords.eq(code.word(_NO_KEYWORDS)), 0, keywords)
-            result = code.c("PyObject_Vectorcall", function, arguments, positional, names)
+            result = _call_user(code, function, arguments, positional, names)
             code.c("Py_DecRef", function)
             code.ret(result)
         with code.when((outcome & ABANDON).ne(0), rare=True):
@@ -162,8 +190,16 @@ def dispatch(code: Code, dispatcher: Value, arguments: Value, positional: Value,
     entries = shared(code, _field(code, dispatcher, "_entries"))
     result = try_entries(code, dispatcher, entries, call)
     code.c("Py_DecRef", entries)
-    code.return_if(result.ne(MISS), result)
-    return hand_over(code, dispatcher, _MISS, call, NONE)
+    answer = Variable(code, result)
+    with code.when(result.eq(MISS), rare=True):
+        answer.set(hand_over(code, dispatcher, _MISS, call, NONE))
+    with code.repeat() as leave_if:
+        result = answer.get()
+        leave_if(result.eq(0))
+        leave_if(code.get(result, OBJECT_TYPE).ne(code.word(_TAIL_CALL)))
+        answer.set(_call_user(code, result, 0, 0, 0))
+        code.c("Py_DecRef", result)
+    return answer.get()
 
 
 @Routine

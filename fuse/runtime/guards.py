@@ -1,12 +1,13 @@
 """Assembles guards, each as instructions that fail unless it holds."""
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from fuse import internals
 from fuse.internals import ALIGNED, PAYLOAD, WRITEABLE
-from fuse.ir.call import Binds, Disjoint, Equals, Guard, HasType, Holds, Is, IsArray
+from fuse.ir.call import Apply, Binds, Disjoint, Equals, Guard, HasType, Held, Holds, Is, IsArray
 from fuse.ir.index import Index, Symbol, is_nonnegative, maximum, minimum, product, terms, total
 from fuse.runtime import capi
 from fuse.runtime.arrays import has_layout
@@ -28,6 +29,11 @@ class Guards:
     def require(self, guard: Guard) -> None:
         asm = self.assembler
         match guard:
+            case Is(Apply(operator.getitem, (Held(space), Held(str() as name))), Held(value), True) if (
+                type(space) is dict
+            ):
+                # A borrowed reference is enough to compare, and every global and `np.name` is checked on every call.
+                asm.emit(Op.EQUAL, asm.call("PyDict_GetItem", asm.held(space), asm.held(name)), asm.held(value))
             case Is(source, other, True):
                 asm.emit(Op.EQUAL, asm.source(source), asm.source(other))
             case Is(source, other):

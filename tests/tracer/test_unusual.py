@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.differential import check, grid, raised
+from tests.differential import check, grid, raised, same
 from tests.tracer.test_functions import agree
 
 
@@ -105,10 +105,17 @@ def test_dot_returns_a_scalar_for_an_out_without_axes(lenient_jit):
     check(lenient_jit, lambda x, y, k: np.dot(x[0], x[1], out=np.zeros(())), operands)
 
 
-def test_longlong_argument_does_not_change_the_types_of_later_calls(jit):
-    f = jit(lambda k: k.max())
-    assert f(np.arange(4, dtype=np.longlong)) == 3
-    assert type(f(np.arange(4))) is np.int64
+@pytest.mark.parametrize("kinds", ["lqlq", "qlql", "LQL"])
+def test_longlong_and_int64_keep_their_own_types(lenient_jit, kinds):
+    def f(k, scalar):
+        return (k * 2 + 1).max(), (k + 1).dtype.char, scalar * 2, (k * 3 + 1).astype(np.longlong)[0]
+
+    for function in (f, lambda k, _: (k * 2 + 1).max()):
+        decorated = lenient_jit(function)
+        for kind in kinds:
+            k = np.arange(4000, dtype=kind)
+            same(decorated(k, k[1]), function(k, k[1]))
+    assert decorated.stats().kernel_calls
 
 
 def test_value_that_decides_a_shape_is_not_guessed(lenient_jit):

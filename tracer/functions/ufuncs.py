@@ -225,7 +225,8 @@ def apply(
         resolved = vectorized.resolve(ufunc, kinds, [*operands, *outs], casting=casting, **options)
     else:
         resolved = attempt(ufunc.resolve_dtypes, kinds, casting=casting, **options)
-    types = [as_dtype(found) for found in resolved]
+    # The loops that compare signed with unsigned integers take `longlong`, which does not show in their results.
+    types = [as_dtype(t.str if t.char in "qQ" and ufunc in COMPARISONS else t) for t in resolved]
     arrays = [a for a in (*operands, *given, *mask) if isinstance(a, Array)]
     shape = broadcast_shapes([a.shape for a in arrays])
 

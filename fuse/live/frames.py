@@ -1,0 +1,106 @@
+"""Decides whether the code that a frame goes on to run could read the frame's variables, as `DataFrame.query` does.
+
+A segment need not compute a dead variable if nothing that the remaining steps can reach looks at frames.
+"""
+
+import builtins
+import dis
+import sys
+from collections.abc import Collection, Iterable
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from fuse.ir.call import HasType, Held, Is, Source
+from fuse.live.flow import Flow
+from fuse.tracer import reach
+from fuse.tracer.decorated import Decorated
+from fuse.tracer.recording import current
+
+MAX_OBJECTS = 20_000
+"""A search that meets more gives up, and the variables are kept."""
+
+_INSPECTORS = {"inspect", "pdb", "bdb", "traceback"}
+_NAMES = {*_INSPECTORS, "_getframe", "_current_frames", "f_back", "f_locals", "breakpoint", "bmat", "resize"}
+"""`ndarray.resize` reads no variable, but counts those that refer to its array."""
+_FUNCTIONS = {id(f) for f in (sys._getframe, np.bmat, np.ndarray.resize, locals, eval, exec, breakpoint)}
+_DATA = (np.ndarray, bool, int, float, complex, str, bytes)
+
+
+def is_data(value: Any) -> bool:
+    return type(value) in _DATA or issubclass(type(value), np.generic)
+
+
+def may_be_read(flow: Flow, point: int, space: dict[str, Any], values: Iterable[Any]) -> bool:
+    """Whether the steps from `point` on may look at their frame, given the values that they start with.
+
+    If not, the globals that they load are guarded.
+    """
+    steps = [flow.steps[p] for p in flow.ahead(point)]
+    nested = [code for step in steps if isinstance(step.arg, CodeType) for code in reach.nested_code(step.arg)]
+    named = [(s.name, s.arg[-1] if isinstance(s.arg, tuple) else s.arg) for s in steps if s.main.opcode in dis.hasname]
+    names = {name for _, name in named}.union(*(code.co_names for code in nested))
+    loaded = [name for action, name in named if action == "LOAD_GLOBAL"]
+    if (
+        names & _NAMES
+        or any(action == "IMPORT_NAME" and not reach.is_library(name) for action, name in named)
+        or any(map(_looks, nested))
+        or any(name not in space and not hasattr(builtins, name) for name in loaded)
+        or _reaches_inspector([*values, *reach.named_globals(names, space)])
+    ):
+        return True
+    for name in loaded:
+        if name in space and not is_data(space[name]) and type(space[name]) is not ModuleType:
+            guard_kind(space[name], current().entry(space, name))
+    return False
+
+
+def guard_kind(value: Any, source: Source) -> None:
+    """Hold a value to the code that was searched: that of a function, or else that of its class."""
+    recording, kind = current(), type(value)
+    if isinstance(source, Held):
+        return
+    recording.guard(HasType(source, kind))
+    if kind is MethodType or issubclass(kind, Decorated):
+        name = "__func__" if kind is MethodType else "__wrapped__"
+        guard_kind(getattr(value, name), recording.apply(getattr, source, recording.held(name)))
+    elif kind is FunctionType:
+        code = recording.apply(getattr, source, recording.held("__code__"))
+        recording.guard(Is(code, recording.held(value.__code__)))
+    elif issubclass(kind, type | ModuleType):
+        recording.guard(Is(source, recording.held(value)))
+
+
+def _reaches_inspector(pending: list[Any]) -> bool:
+    seen: dict[int, Any] = {}
+    while pending:
+        value = pending.pop()
+        if id(value) in seen or is_data(value):
+            continue
+        seen[id(value)] = value
+        if len(seen) > MAX_OBJECTS or _is_inspector(value):
+            return True
+        # A decorated function's variants are many objects, none of which the function can use.
+        pending += [value.__wrapped__] if issubclass(type(value), Decorated) else reach.next_to(value)
+    return False
+
+
+def _is_inspector(value: Any) -> bool:
+    if type(value) is FunctionType:
+        module = str(value.__globals__.get("__name__"))
+        if not reach.is_library(module):
+            return any(map(_looks, reach.nested_code(value.__code__)))
+        return module in _INSPECTORS or id(value) in _FUNCTIONS
+    return id(value) in _FUNCTIONS or (type(value) is ModuleType and value.__name__ in _INSPECTORS)
+
+
+def _looks(code: CodeType) -> bool:
+    """A module that the code imports counts, since it may not be there to search yet."""
+    return not _NAMES.isdisjoint(code.co_names) or not all(map(reach.is_library, _imports(code)))
+
+
+def _imports(code: CodeType) -> Collection[str]:
+    if dis.opmap["IMPORT_NAME"] not in code.co_code[::2]:
+        return ()
+    return [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]

@@ -11,12 +11,10 @@ import numpy as np
 
 from fuse.ir.call import Holds, IsArray, Trace
 from fuse.ir.graph import Graph, Node
-from fuse.ir.index import Counter, Expr, Symbol, estimate
+from fuse.ir.index import MAX_GROWTH, Counter, Expr, Symbol, estimate
 from fuse.ir.program import Program
 from fuse.ir.target import Target
 from fuse.runtime import disk_cache
-
-MAX_GROWTH = 512
 
 
 def within_plan(trace: Trace) -> Trace:

@@ -9,7 +9,7 @@ from fuse.fusion.mutation import targets
 from fuse.ir import graph as g
 from fuse.ir import ops
 from fuse.ir.builder import MAX_INDEX_COMPLEXITY, uniform_value
-from fuse.ir.index import Axis, Index, atoms, complexity, estimate, product
+from fuse.ir.index import ANY_LENGTH, Axis, Index, atoms, complexity, compose_within, estimate, product
 
 KEEPING_COST = 9
 """What a store and a separate loop cost, per element, in the units of `Op.cost`."""
@@ -80,6 +80,8 @@ class Inlining:
             return True
         if isinstance(node, g.View | g.Concat | g.Gather) and any(_is_tangled(node, read.at) for read in reads):
             return True
+        if isinstance(node, g.View | g.Iota) and any(read_through(node, read.at) is None for read in reads):
+            return True
         if not isinstance(node, g.Map | g.Concat | g.Gather):
             return False
         cost = self._cost[node]
@@ -91,6 +93,13 @@ class Inlining:
         repeats = sum(read.evaluations for read in reads) / size(node)
         shifted = min(repeats, len(reads)) if len({read.at for read in reads}) > 1 else 0
         return (repeats - 1) * cost > KEEPING_COST + repeats + SHIFT_COST * shifted
+
+
+def read_through(node: g.View | g.Iota, at: Sequence[Index]) -> tuple[Index, ...] | None:
+    """Where a view reads its operand, or an iota's value alone; None if that could overflow."""
+    if isinstance(node, g.Iota):
+        return compose_within([node.index], at, ANY_LENGTH)
+    return compose_within(node.index, at, node.args[0].shape)
 
 
 def _is_tangled(node: g.Node, index: Sequence[Index]) -> bool:

@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fuse.fusion.domains import classified, natural_order, refined, without_hazard
-from fuse.fusion.inlining import STORED, Inlining, Read, own_cost, size
+from fuse.fusion.inlining import STORED, Inlining, Read, own_cost, read_through, size
 from fuse.fusion.mutation import in_place_form, previous, targets
 from fuse.ir import graph as g
 from fuse.ir.index import (
@@ -24,6 +24,7 @@ from fuse.ir.index import (
     Shape,
     clamp,
     compose,
+    compose_within,
     dense_strides,
     dot,
     estimate,
@@ -147,13 +148,12 @@ class _Translation:
         index: list[Index] = []
         for array, limit in zip(nodes, limits, strict=True):
             node, at = array, start
-            while isinstance(node, g.View):
-                at = compose(node.index, at)
-                node = node.args[0]
+            while isinstance(node, g.View) and (inner := read_through(node, at)) is not None:
+                node, at = node.args[0], inner
             if limit == 1 or isinstance(node, g.Empty):
                 index.append(0)
-            elif isinstance(node, g.Iota):
-                index.append(compose([node.index], at)[0])
+            elif isinstance(node, g.Iota) and (position := compose_within([node.index], at, (limit,))):
+                index += position
             elif isinstance(node, g.Constant) and not node.shape:
                 index.append(int(node.value))
             else:

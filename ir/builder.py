@@ -29,7 +29,19 @@ from fuse.ir.graph import (
     Scatter,
     View,
 )
-from fuse.ir.index import Counter, Index, Shape, complexity, compose, dense_strides, dot, positions, product, total
+from fuse.ir.index import (
+    ANY_LENGTH,
+    Counter,
+    Index,
+    Shape,
+    complexity,
+    compose_within,
+    dense_strides,
+    dot,
+    positions,
+    product,
+    total,
+)
 from fuse.ir.ops import BOOL, INT64, Array, DType
 
 N = TypeVar("N", bound=Node)
@@ -132,13 +144,15 @@ class GraphBuilder:
             return self.empty(shape, node.dtype)
         index = tuple(0 if length == 1 else part for part, length in zip(index, node.shape, strict=True))
         if isinstance(node, View) and complexity(node.index) * complexity(index) < 50 * MAX_INDEX_COMPLEXITY:
-            composed = compose(node.index, index)
-            if complexity(composed) < MAX_INDEX_COMPLEXITY:
+            composed = compose_within(node.index, index, node.args[0].shape)
+            if composed is not None and complexity(composed) < MAX_INDEX_COMPLEXITY:
                 node, index = node.args[0], composed
         if shape == node.shape and index == positions(shape):
             return node
         if isinstance(node, Iota) and complexity([node.index]) < MAX_INDEX_COMPLEXITY:
-            return self.iota(shape, compose([node.index], index)[0])
+            values = compose_within([node.index], index, ANY_LENGTH)
+            if values:
+                return self.iota(shape, values[0])
         if isinstance(node, Constant) and node.shape and all(isinstance(part, int) for part in index):
             return self.full(shape, node.value[index], node.dtype)  # type: ignore[index]
         return self._make(View, node.dtype, shape, [node], index)

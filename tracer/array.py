@@ -11,7 +11,7 @@ import numpy as np
 from fuse.ir.builder import uniform_value
 from fuse.ir.call import Source
 from fuse.ir.graph import Input, Node
-from fuse.ir.index import Index, Shape, compose, dense_strides, positions, product
+from fuse.ir.index import Index, Shape, compose_within, dense_strides, positions, product
 from fuse.ir.ops import DType
 from fuse.tracer.dispatch import call
 from fuse.tracer.numbers import Traced
@@ -151,7 +151,9 @@ class Array(Traced):
         """The view whose element at `positions(shape)` is this array's at `index`."""
         if self.scalar:
             refuse("takes a view of a NumPy scalar")
-        index = compose(self.region[1], index) if self.region else tuple(index)
+        lengths = (product(self.buffer.shape),) * len(self.buffer.shape)
+        composed = compose_within(self.region[1], index, lengths) if self.region else tuple(index)
+        index = refuse("a chain of views is too long to index") if composed is None else composed
         view = Array(self.buffer, self.dtype, strides)
         view.shape, view.origin, view.writeable, view.lens = shape, origin, self.writeable, self.lens
         view.region = None if shape == self.buffer.shape and index == positions(shape) else (shape, index)

@@ -8,14 +8,13 @@ import numpy as np
 from fuse import internals
 from fuse.internals import ALIGNED, PAYLOAD, WRITEABLE
 from fuse.ir.call import Apply, Binds, Disjoint, Equals, Guard, HasType, Held, Holds, Is, IsArray
-from fuse.ir.index import Index, Symbol, is_nonnegative, maximum, minimum, product, terms, total
+from fuse.ir.index import MAX_BOUND_INT, Index, Symbol, is_nonnegative, maximum, minimum, product, terms, total
 from fuse.runtime import capi
 from fuse.runtime.arrays import has_layout
 from fuse.runtime.assembler import Assembler, Operand
 from fuse.runtime.interpreter import NUMBER_LIMIT, Op
 from fuse.runtime.native import WORD
 
-_LARGEST_BOUND_INT = 2**31
 _BEYOND_MEMORY = NUMBER_LIMIT - 1
 
 
@@ -79,7 +78,7 @@ class Guards:
         # An int too large for a word gives -1, which is below every symbol.
         value = asm.call("PyLong_AsSsize_t", subject)
         asm.emit(Op.AT_LEAST, value, symbol.least)
-        asm.emit(Op.AT_LEAST, _LARGEST_BOUND_INT, value)
+        asm.emit(Op.AT_LEAST, MAX_BOUND_INT, value)
         if asm.atoms.setdefault(symbol, value) != value:
             asm.emit(Op.EQUAL, asm.atoms[symbol], value)
 

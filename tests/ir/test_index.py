@@ -12,6 +12,7 @@ from fuse.ir.index import (
     Symbol,
     bounds,
     clamp,
+    compose_within,
     dense_strides,
     dot,
     find_cut,
@@ -80,3 +81,14 @@ def test_counter_is_bounded_by_its_trips():
     assert is_nonnegative(S - K - 1)
     assert not is_nonnegative(S - K - 2)
     assert (greatest(S - K), greatest(K + 2)) == (S, S + 1)
+
+
+@pytest.mark.parametrize(("half", "symbols"), [(512, {}), (2**20, {}), (S, {"s": 2**17})])
+def test_composition_stops_before_64_bits_would_give_another_answer(half, symbols):
+    (i,) = index = positions((2 * half,))
+    shuffle, (length,) = (i % 2 * half + i // 2,), concrete((2 * half,), symbols)
+    expected, count = np.arange(length), 0
+    while (index := compose_within(shuffle, index, (2 * half,))) is not None:
+        expected, count = expected % 2 * (length // 2) + expected // 2, count + 1
+        np.testing.assert_array_equal(index_values(index[0], (length,), symbols), expected)
+    assert count >= 1

@@ -24,6 +24,7 @@ _EXPORTS = (
     clocks.timed_launch,
     workers.POOL,
     memory.BLOCKS,
+    memory.count_forks,
     *memory.HANDLER_ROUTINES,
 )
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
@@ -57,6 +58,7 @@ def _link() -> dict[str, int]:
     internals.python_function("Py_IncRef", None, ctypes.py_object)(capi.IMMORTALS)
     memory.HANDLER.functions[:] = [addresses[routine.name] for routine in memory.HANDLER_ROUTINES]
     os.register_at_fork(after_in_child=lambda: ctypes.memset(addresses[workers.POOL.name], 0, workers.POOL.size))
+    memory.watch_forks(addresses)
     return addresses
 
 

@@ -114,3 +114,58 @@ threading.Thread(target=forever, daemon=True).start()
 print(cycle[0][0])
 """
     assert in_new_process(source) == "2.0"
+
+
+IN_NEW_PROCESS = """
+import os, resource, time
+from tests.runtime.test_memory import pooled
+function = Recorder(scale_variant())
+
+def wait_until(holds):
+    deadline = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+def threads():
+    return len(os.listdir("/proc/self/task"))
+"""
+
+
+def test_idle_blocks_are_freed_with_no_further_call_and_the_reaper_ends():
+    source = """
+before = threads()
+for _ in range(2):
+    function(np.ones(1 << 17), 1.0)
+    wait_until(lambda: pooled() == (0, 0) and threads() == before)
+print(pooled())
+"""
+    assert in_new_process(IN_NEW_PROCESS + source, FUSE_NUM_THREADS="1") == "(0, 0)"
+
+
+@pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_DATA"])
+@pytest.mark.parametrize(("is_warm", "size"), [(False, 1 << 10), (True, 1 << 20)])
+def test_no_block_is_kept_under_a_limit(limit, is_warm, size):
+    source = f"""
+x = np.ones({size})
+{is_warm} and [function(x, 1.0), function(x, 1.0)]
+resource.setrlimit(resource.{limit}, (1 << 40, -1))
+function(x, 1.0)
+print(pooled())
+"""
+    assert in_new_process(IN_NEW_PROCESS + source) == "(0, 0)"
+
+
+def test_a_fork_meets_no_reaper_and_each_process_starts_its_own():
+    source = """
+os.register_at_fork(before=lambda: (wait_until(lambda: threads() == 1), print(pooled(), flush=True)))
+function(np.ones(1 << 17), 1.0)
+child = os.fork()
+function(np.ones(1 << 17), 1.0)
+wait_until(lambda: pooled() == (0, 0))
+print(os.waitpid(child, 0)[1]) if child else os._exit(0)
+"""
+    # Hooks run in reverse, so the one that looks is registered before the runtime is linked.
+    look, _, rest = source.strip().partition("\n")
+    output = in_new_process(f"import os\n{look}\n{IN_NEW_PROCESS}\n{rest}", FUSE_NUM_THREADS="1", OMP_NUM_THREADS="1")
+    assert output.split("\n") == ["(0, 0)", "0"]

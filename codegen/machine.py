@@ -7,6 +7,21 @@ from fuse.codegen.builder import LINKED
 from fuse.internals import free_pass_manager
 from fuse.ir.target import Target
 
+_X86_BASELINE = frozenset({"64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2"})
+
+
+@functools.cache
+def feature_flags(target: Target) -> str:
+    """Absent features are named too. LLVM would add them from the CPU's name, though a hypervisor may hide them."""
+    import llvmlite.binding as llvm
+
+    is_hosts = target.triple.partition("-")[0] == llvm.get_process_triple().partition("-")[0]
+    # SSE4a's shuffles have no AVX encoding, and one of them among AVX instructions can cost hundreds of cycles.
+    present = target.features - {"sse4a", "fma4", "xop"}
+    absent = set(llvm.get_host_cpu_features() if is_hosts else ()) - present - _X86_BASELINE
+    # The last word counts, and a feature brings those that it builds on.
+    return ",".join([*(f"-{name}" for name in sorted(absent)), *(f"+{name}" for name in sorted(present))])
+
 
 @functools.cache
 def target_machine(target: Target) -> Any:
@@ -14,11 +29,9 @@ def target_machine(target: Target) -> Any:
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    # SSE4a's shuffles have no AVX encoding, and one of them among AVX instructions can cost hundreds of cycles.
-    features = ",".join(f"{'-' if feature == 'sse4a' else '+'}{feature}" for feature in sorted(target.features))
     # The code arrives optimised, so no IR passes run on ours. Level 0 aborts the process on AVX-512 masks.
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=features, opt=1, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=feature_flags(target), opt=1, reloc="pic", codemodel="small"
     )
 
 

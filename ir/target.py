@@ -8,12 +8,10 @@ from pathlib import Path
 
 from fuse.ir.ops import DType
 
-_X86_LEVELS = {
-    "x86-64": "sse2",
-    "x86-64-v2": "sse2 sse3 ssse3 sse4.1 sse4.2 popcnt",
-    "x86-64-v3": "sse2 sse3 ssse3 sse4.1 sse4.2 popcnt avx avx2 fma f16c bmi bmi2",
-    "x86-64-v4": "sse2 sse3 ssse3 sse4.1 sse4.2 popcnt avx avx2 fma f16c bmi bmi2 avx512f avx512bw avx512dq avx512vl",
-}
+_V2 = "sse2 sse3 ssse3 sse4.1 sse4.2 popcnt crc32 cx16 sahf"
+_V3 = f"{_V2} avx avx2 fma f16c bmi bmi2 lzcnt movbe xsave"
+_V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
+_X86_LEVELS = {"x86-64": "sse2", "x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
 
 
 @dataclass(frozen=True)
@@ -21,6 +19,7 @@ class Target:
     triple: str
     cpu: str
     features: frozenset[str]
+    """All that code may use, whatever the name of the CPU suggests."""
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
     l3_bytes: int = 16 << 20

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from fuse.codegen.builder import LINKED
-from fuse.codegen.machine import compile_object
+from fuse.codegen.machine import compile_object, feature_flags
 from fuse.internals import llvmlite_lock
 from fuse.ir.target import Target
 from fuse.runtime import disk_cache
@@ -103,7 +103,7 @@ def load(
     with LLVM_LOCK:
         import llvmlite
 
-        compiler = (llvmlite.__version__, target.triple, target.cpu, sorted(target.features))
+        compiler = (llvmlite.__version__, target.triple, target.cpu, feature_flags(target))
         key = hashlib.sha256(repr(compiler).encode() + identity).digest()
         library = _loaded.get(key)
         if library is None:

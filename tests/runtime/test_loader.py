@@ -46,6 +46,19 @@ def test_equal_texts_share_a_library_until_its_last_variant_goes(cache):
     assert library() is None
 
 
+def test_the_code_of_a_discarded_variant_is_unmapped(cache):
+    def is_executable(address):
+        regions = (line.split()[:2] for line in Path("/proc/self/maps").read_text().splitlines())
+        spans = ([int(end, 16) for end in span.split("-")] for span, permissions in regions if "x" in permissions)
+        return any(start <= address < stop for start, stop in spans)
+
+    library = load_module(scale_text(0.75), current_target())
+    (address,) = library.addresses.values()
+    assert is_executable(address)
+    del library
+    assert not is_executable(address)
+
+
 def test_the_disk_saves_a_compile_for_the_same_text_and_target(cache):
     assert [compiles(0.5), compiles(0.5), compiles(1.5)] == [1, 0, 1]
     load_module(scale_text(0.5), dataclasses.replace(current_target(), cpu="generic"))

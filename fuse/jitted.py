@@ -363,6 +363,11 @@ class Method(functools.partial[Any], Decorated, Generic[P, R]):
     def __self__(self) -> object:
         return self.args[0]
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `inspect` takes it for a bound method, and not for a partial."""
+        return types.MethodType
+
     @property
     def __func__(self) -> Any:
         return self.func

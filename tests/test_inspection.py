@@ -28,7 +28,7 @@ def test_decorated_method_can_be_inspected():
     model = Model()
     assert inspect.getfullargspec(model.fast) == inspect.getfullargspec(model.plain)
     assert inspect.signature(model.fast) == inspect.signature(model.plain)
-    assert model.fast.__code__ is line.__code__
+    assert inspect.ismethod(model.fast) and model.fast.__code__ is line.__code__
     assert weakref.WeakMethod(model.fast)() == model.fast
 
 

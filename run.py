@@ -18,6 +18,7 @@ TASKS = {
     "gpt2": (".[examples]", [["python", "examples/gpt2.py"]]),
     "standardize": (".[examples]", [["python", "examples/standardize.py"]]),
     "test": (".[test]", [["pytest", "--numprocesses=auto"]]),
+    "numpy": (".[test]", [["python", "-m", "tests.numpy_suite"]]),
     "check": (".[check]", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
     "wheel": (".[check]", [["python", ".ci/check_install.py"]]),
     "endurance": (".[bench]", [["python", "-m", "benchmarks.endurance"]]),

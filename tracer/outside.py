@@ -57,6 +57,16 @@ def class_member(kind: type, name: str) -> Any:
     return _ABSENT
 
 
+def stored_attribute(value: Any, name: str, default: Any) -> Any:
+    """An attribute that the object or its class simply holds; the default if there is none, or reading it runs code."""
+    kind = type(value)
+    member = class_member(kind, name)
+    if issubclass(kind, type) or kind.__getattribute__ not in _PLAIN_LOOKUPS or hasattr(type(member), "__get__"):
+        return default
+    own = vars(value) if kind.__dictoffset__ else {}
+    return own.get(name, default if member is _ABSENT else member)
+
+
 def _is_plain_descriptor(member: Any) -> bool:
     # Each Cython module has a method type of its own.
     return isinstance(member, _PLAIN_DESCRIPTORS) or type(member).__name__ == "cython_function_or_method"

@@ -44,6 +44,8 @@ def _shadow(function: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 def _kind(value: Any) -> type:
+    if type(value) is map:
+        refuse("inspects an iterator")  # It may stand for that of an array.
     return kind_of(proxy.target_of(value))
 
 
@@ -97,6 +99,8 @@ def _hasattr(value: Any, name: str, /) -> Any:
     target = proxy.target_of(value)
     if type(name) is not str:
         refuse("passes hasattr a name that is not a string")
+    if type(value) is map:
+        refuse("inspects an iterator")
     if isinstance(target, outside.Object):
         return target.has(name)
     return attempt(hasattr, _specimen(target) if isinstance(target, Traced) else value, name)

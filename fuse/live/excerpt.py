@@ -1,8 +1,9 @@
 """Traces the steps from an entry up to the first break, by running a copy of them on stand-ins."""
 
+import functools
 import itertools
 import sys
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from bytecode.instr import InstrLocation
 from fuse.ir.call import Argument, Refusal, Source, Trace
 from fuse.live.driver import UNBOUND, Exit
 from fuse.live.flow import APPENDS, Flow, Step
-from fuse.live.frames import guard_kind, is_data, may_be_read
+from fuse.live.frames import is_data, may_be_read
 from fuse.live.writer import Writer
 from fuse.tracer import membrane
 from fuse.tracer.array import Selection
@@ -225,17 +226,12 @@ class Excerpt:
         if not dead:
             return []
         names = sorted(flow.live[point].union(code.co_cellvars, code.co_freevars))
-        objects = objects_in(given := [*stack, *(variables[name] for name in names)])
-        known = [
-            v for v in map(target_of, given) if type(v) is _Unread and v.value is not UNBOUND and not is_data(v.value)
-        ]
-        outside = [v for v in objects if isinstance(v, Outside)]
-        roots = [*(v.value for v in known), *(v.value for v in outside), *(v.kind for v in objects)]
-        if may_be_read(flow, point, space, roots):
-            return []
-        for value, source in [*((v.value, v.source()) for v in known), *((v.value, v.source) for v in outside)]:
-            guard_kind(value, source)
-        return dead
+        given = [*stack, *(variables[name] for name in names)]
+        unread = [v for v in given if type(v) is _Unread and v.value is not UNBOUND and not is_data(v.value)]
+        read = objects_in(given)
+        objects: list[tuple[Any, Callable[[], Source]]] = [(v.value, v.source) for v in unread]
+        objects += [(v.value, functools.partial(getattr, v, "source")) for v in read if isinstance(v, Outside)]
+        return [] if may_be_read(flow, point, space, [v.kind for v in read], objects) else dead
 
     def _exit(
         self, point: int, before: Sequence[Any], after: Sequence[Any], changed: dict[str, Any]

@@ -5,8 +5,9 @@ A segment need not compute a dead variable if nothing that the remaining steps c
 
 import builtins
 import dis
+import functools
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -16,15 +17,25 @@ from fuse.ir.call import HasType, Held, Is, Source
 from fuse.live.flow import Flow
 from fuse.tracer import reach
 from fuse.tracer.decorated import Decorated
+from fuse.tracer.outside import stored_attribute
 from fuse.tracer.recording import current
 
 MAX_OBJECTS = 20_000
 """A search that meets more gives up, and the variables are kept."""
 
 _INSPECTORS = {"inspect", "pdb", "bdb", "traceback"}
-_NAMES = {*_INSPECTORS, "_getframe", "_current_frames", "f_back", "f_locals", "breakpoint", "bmat", "resize"}
-"""`ndarray.resize` reads no variable, but counts those that refer to its array."""
+_NAMES = {
+    *_INSPECTORS,
+    *("_getframe", "_current_frames", "f_back", "f_locals", "breakpoint", "bmat", "r_", "c_"),
+    # The usual readers count by name too, since their object may turn up in a container after the search.
+    *("query", "eval", "evaluate", "re_evaluate"),
+    # This reads no variable, but counts those that refer to its array.
+    "resize",
+}
+_GUARDED_DEPTH = 3
+"""Of attributes, as in `self.model.hook`."""
 _FUNCTIONS = {id(f) for f in (sys._getframe, np.bmat, np.ndarray.resize, locals, eval, exec, breakpoint)}
+_WRAPPERS: dict[type, str] = {MethodType: "__func__", functools.partial: "func"}
 _DATA = (np.ndarray, bool, int, float, complex, str, bytes)
 
 
@@ -32,10 +43,12 @@ def is_data(value: Any) -> bool:
     return type(value) in _DATA or issubclass(type(value), np.generic)
 
 
-def may_be_read(flow: Flow, point: int, space: dict[str, Any], values: Iterable[Any]) -> bool:
-    """Whether the steps from `point` on may look at their frame, given the values that they start with.
+def may_be_read(
+    flow: Flow, point: int, space: dict[str, Any], classes: list[type], objects: list[tuple[Any, Callable[[], Source]]]
+) -> bool:
+    """Whether the steps from `point` on may look at their frame, given the objects and classes that they start with.
 
-    If not, the globals that they load are guarded.
+    If not, the objects and the globals that the steps load are guarded.
     """
     steps = [flow.steps[p] for p in flow.ahead(point)]
     nested = [code for step in steps if isinstance(step.arg, CodeType) for code in reach.nested_code(step.arg)]
@@ -47,29 +60,40 @@ def may_be_read(flow: Flow, point: int, space: dict[str, Any], values: Iterable[
         or any(action == "IMPORT_NAME" and not reach.is_library(name) for action, name in named)
         or any(map(_looks, nested))
         or any(name not in space and not hasattr(builtins, name) for name in loaded)
-        or _reaches_inspector([*values, *reach.named_globals(names, space)])
+        or _reaches_inspector([*classes, *(value for value, _ in objects), *reach.named_globals(names, space)])
     ):
         return True
+    for value, source in objects:
+        _guard(value, source(), names, _GUARDED_DEPTH)
     for name in loaded:
-        if name in space and not is_data(space[name]) and type(space[name]) is not ModuleType:
-            guard_kind(space[name], current().entry(space, name))
+        if name in space and not is_data(space[name]) and not _is_library_module(space[name]):
+            _guard(space[name], current().entry(space, name), names, _GUARDED_DEPTH)
     return False
 
 
-def guard_kind(value: Any, source: Source) -> None:
-    """Hold a value to the code that was searched: that of a function, or else that of its class."""
+def _is_library_module(value: Any) -> bool:
+    return type(value) is ModuleType and reach.is_library(value.__name__)
+
+
+def _guard(value: Any, source: Source, names: set[str], depth: int) -> None:
+    """Hold a value to the code that was searched: that of a function, or else that of its class and attributes."""
     recording, kind = current(), type(value)
-    if isinstance(source, Held):
-        return
-    recording.guard(HasType(source, kind))
-    if kind is MethodType or issubclass(kind, Decorated):
-        name = "__func__" if kind is MethodType else "__wrapped__"
-        guard_kind(getattr(value, name), recording.apply(getattr, source, recording.held(name)))
-    elif kind is FunctionType:
-        code = recording.apply(getattr, source, recording.held("__code__"))
-        recording.guard(Is(code, recording.held(value.__code__)))
-    elif issubclass(kind, type | ModuleType):
-        recording.guard(Is(source, recording.held(value)))
+
+    def attribute(name: str) -> Source:
+        return recording.apply(getattr, source, recording.held(name))
+
+    if not isinstance(source, Held):
+        is_unique = issubclass(kind, type | ModuleType)
+        recording.guard(Is(source, recording.held(value)) if is_unique else HasType(source, kind))
+    if kind is FunctionType:
+        recording.guard(Is(attribute("__code__"), recording.held(value.__code__)))
+    elif kind in _WRAPPERS or issubclass(kind, Decorated):
+        name = _WRAPPERS.get(kind, "__wrapped__")
+        _guard(getattr(value, name), attribute(name), names, depth)
+    elif depth and not _is_library_module(value):
+        for name in sorted(names):
+            if not is_data(stored := stored_attribute(value, name, default=0)):
+                _guard(stored, attribute(name), names, depth - 1)
 
 
 def _reaches_inspector(pending: list[Any]) -> bool:

@@ -164,7 +164,8 @@ class Assembler:
     def layout(self, dtype: DType, shape: Shape, strides: Shape) -> Operand:
         """The record that the routines of `fuse.runtime.arrays` take."""
         sizes = (*shape, *(stride * dtype.itemsize for stride in strides))
-        return self.array([self.held(dtype), len(shape), *map(self.size, sizes)])
+        # A program from the disk cache has copies of dtypes, and results must have NumPy's own objects.
+        return self.array([self.held(np.dtype(dtype.type)), len(shape), *map(self.size, sizes)])
 
     def source(self, source: Source) -> Operand:
         match source:

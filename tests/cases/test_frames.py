@@ -91,6 +91,28 @@ def test_harmless_callee_that_is_replaced_by_a_reader(jit):
     check(jit, f, lambda i: (grid(i), callees[i], "limit"), calls=2)
 
 
+def test_reader_that_is_stored_in_an_attribute_after_the_first_call(jit):
+    def f(x, settings, name):
+        limit = (x * x).max()  # noqa: F841
+        print(end="")
+        return x * 2 + (settings.inner.hook(name) if settings.inner.hook else 0)
+
+    g, settings = jit(f), types.SimpleNamespace(inner=types.SimpleNamespace())
+    for settings.inner.hook in (None, lambda name: 1, look_up):
+        same(g(grid(0), settings, "limit"), f(grid(0), settings, "limit"))
+
+
+def test_table_that_is_put_in_a_list_after_the_first_call(jit):
+    def f(x, tables, query):
+        limit = (x * 2 + 1).mean()  # noqa: F841
+        print(end="")
+        return len(tables[0].query(query)) if tables else 0
+
+    g = jit(f)
+    for tables in ([], [pd.DataFrame({"a": np.arange(-9.0, 9)})]):
+        same(g(grid(0), tables, "a > @limit"), f(grid(0), tables, "a > @limit"))
+
+
 def test_variable_that_nothing_can_read_is_not_stored(jit):
     def report(log, value):
         log.append(np.random.default_rng(0).normal() + value)

@@ -1,7 +1,10 @@
 """`is`, `in` and the questions that Python can ask of a value get Python's answer."""
 
 import collections.abc
+import os
 import pickle
+import subprocess
+import sys
 import weakref
 from unittest import mock
 
@@ -145,6 +148,23 @@ def test_isinstance_believes_what_an_object_or_a_class_claims(jit):
     values = [plain, mock.Mock(spec=Plain), weakref.proxy(plain), 2.5]
     for classes in (Plain, str | anything, (str, (anything,)), collections.abc.Sized):
         check(jit, lambda x, v, c=classes: (x * 2 + 1) * isinstance(v, c), lambda i: (grid(i), values[i]), calls=4)
+
+
+@pytest.mark.live_mode
+def test_iterator_of_an_array_is_not_taken_for_its_stand_in(jit):
+    check(jit, lambda x: (x * 2 + 1) * hasattr(iter(x), "__length_hint__"), lambda i: (grid(i),))
+    check(jit, lambda x: (x * 2 + 1) * isinstance(iter(x), map), lambda i: (grid(i),))
+
+
+def test_result_of_a_program_from_the_disk_cache_has_numpys_own_dtype(tmp_path):
+    script = """if True:
+        import numpy as np, fuse
+        f = fuse.jit(lambda x: x * 2 + 1)
+        print(f(np.ones(99)).dtype is np.dtype(float), f.stats().cache_hits)
+    """
+    for hits in (0, 1):
+        environment = {**os.environ, "FUSE_CACHE_DIR": str(tmp_path)}
+        assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == f"True {hits}\n"
 
 
 def test_object_whose_class_becomes_callable(jit):

@@ -53,8 +53,6 @@ def is_checked(seed):
     except fuse.TransformError:
         return False
     ours = sum(np.sum(g * d) for g, d in zip(gradients, directions))
-    if np.isnan(ours):
-        return False  # A value that is masked out had no derivative, which JAX reports in the same way.
     np.testing.assert_allclose(ours, fine, 1e-5, 1e-5, err_msg=f"seed {seed}\n{program}")
     return True
 

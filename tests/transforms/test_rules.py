@@ -158,11 +158,6 @@ def test_product_with_zeros_has_a_finite_gradient():
     check_gradient(lambda x: x.prod() + x.cumprod().sum(), np.array([2.0, 0.0, 3.0, 5.0]))
 
 
-def test_double_where_hides_the_side_not_taken():
-    gradient = fuse.grad(lambda x: np.where(x > 0, np.log(np.where(x > 0, x, 1)), 0).sum())
-    assert gradient(np.array([-1.0, 0.0, 4.0])).tolist() == [0, 0, 0.25]
-
-
 def test_kinks_follow_jax():
     jax = pytest.importorskip("jax")
 

@@ -11,7 +11,7 @@ from fuse.tracer import externs, sizes
 from fuse.tracer.array import Array, computed
 from fuse.tracer.dispatch import call
 from fuse.tracer.functions.views import with_axis
-from fuse.tracer.operands import as_array, common_dtype, convert
+from fuse.tracer.operands import as_array, as_flag, common_dtype, convert
 from fuse.tracer.recording import builder, current, reject
 from fuse.transforms import matrices
 
@@ -54,6 +54,12 @@ def _of_matrix(name: str, core: Callable[[Shape], Shape], a: Any, *, position: i
     return _stacked(name, [as_array(a)], core, position)
 
 
+def _cholesky(a: Any, /, *, upper: Any = False) -> Array:
+    a, is_upper = as_array(a), as_flag(upper)
+    factor = _stacked("linalg.cholesky", [call(np.swapaxes, a, -1, -2) if is_upper and a.ndim > 1 else a], tuple)
+    return computed(call(np.swapaxes, factor, -1, -2).node) if is_upper else factor
+
+
 def _slogdet(a: Any) -> Any:
     parts = (_of_matrix("linalg.slogdet", lambda _: (), a, position=k) for k in (0, 1))
     return tuple.__new__(type(np.linalg.slogdet(np.eye(1))), parts)
@@ -65,7 +71,7 @@ externs.DIFFERENTIABLE.update(
         np.median: _median,
         np.linalg.solve: _solve,
         np.linalg.inv: functools.partial(_of_matrix, "linalg.inv", tuple),
-        np.linalg.cholesky: functools.partial(_of_matrix, "linalg.cholesky", tuple),
+        np.linalg.cholesky: _cholesky,
         np.linalg.det: functools.partial(_of_matrix, "linalg.det", lambda _: ()),
         np.linalg.slogdet: _slogdet,
     }

@@ -167,7 +167,15 @@ def angle(z: Any, deg: Any = False) -> Any:
 def sinc(x: Any) -> Any:
     scaled = np.pi * as_array(x)
     y = where(scaled, scaled, np.finfo(scaled.dtype).eps)
-    return call(np.sin, y) / y
+    quotient = call(np.sin, y) / y
+    if scaled.dtype.kind != "f" or not marks().differentiated:
+        return quotient
+    # Near 0 the terms of the quotient's derivatives cancel, and those of the Taylor series do not.
+    is_near = abs(scaled) < 1
+    near, series = where(is_near, scaled, 0), call(np.ones_like, scaled)
+    for n in range(20, 0, -2):
+        series = 1 - near * near * (1 / (n * (n + 1))) * series
+    return _unwrapped(where(is_near, series, quotient))
 
 
 @implements(np.polyval)

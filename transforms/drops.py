@@ -6,12 +6,13 @@ have been dropped, and only then is that product guarded: a function that drops 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from fuse.ir import graph as g
 from fuse.ir.builder import GraphBuilder, uniform_value
 from fuse.ir.ops import BOOL
+from fuse.transforms.rewrite import body_inputs
 from fuse.transforms.terms import Term
 
 
@@ -95,19 +96,19 @@ _UNBOUNDED = ("add", "subtract", "multiply", "negative", "absolute", "sqrt", "cb
 _SATURATING = ("tanh", "arctan", "arctan2", "expit", "erf", "erfc", "ndtr", "exp", "exp2", "expm1", "logaddexp")
 
 
-def absorbed_overflows(nodes: Sequence[g.Node]) -> set[g.Node]:
+def absorbed_overflows(nodes: Sequence[g.Node], inputs: Iterable[g.Node] = ()) -> set[g.Node]:
     """The nodes between an exponential and an op that is flat at infinity, as in `1 / (1 + exp(-x))`.
 
     Their slopes are infinite only by overflow, and the cotangent vanishes faster than they grow. That is not so in
-    `log(1 + exp(x))`, where 0 would be wrong.
+    `log(1 + exp(x))`, where 0 would be wrong. The `inputs` of a loop's body come from exponentials outside it.
     """
-    huge: set[g.Node] = set()
+    huge = set(inputs)
     for node in nodes:
         if _is_exponential(node) or not huge.isdisjoint(_grows_with(node, huge)):
             huge.add(node)
     absorbed: set[g.Node] = set()
     for node in reversed(nodes):
-        absorbed.update(huge.intersection(node.args if node in absorbed else _flat_in(node)))
+        absorbed.update(huge.intersection(node.args if node in absorbed else _flat_in(node, huge)))
     return absorbed
 
 
@@ -127,7 +128,7 @@ def _grows_with(node: g.Node, huge: set[g.Node]) -> Sequence[g.Node]:
     return node.args
 
 
-def _flat_in(node: g.Node) -> Sequence[g.Node]:
+def _flat_in(node: g.Node, huge: set[g.Node]) -> Sequence[g.Node]:
     match node:
         case g.Map(op="divide"):
             return node.args[1:]
@@ -135,6 +136,10 @@ def _flat_in(node: g.Node) -> Sequence[g.Node]:
             return () if (uniform_value(exponent) or 0) > 0 else (base,)
         case g.Map(op=op) if op in _SATURATING:
             return node.args
+        case g.Repeat() if node in huge:
+            outer = {inner: node.args[slot] for slot, inner in body_inputs(node).items() if node.args[slot] in huge}
+            absorbed = absorbed_overflows(node.body.nodes, outer)
+            return [arg for inner, arg in outer.items() if inner in absorbed]
     return ()
 
 

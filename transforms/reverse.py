@@ -217,12 +217,14 @@ class Pass:
         places = {slot: len(node.args) + k for k, slot in enumerate(slots)}
         totals = {s: forward.builder.input(places[s], inputs[s].dtype, inputs[s].shape) for s in slots}
 
+        absorbed = drops.absorbed_overflows(nodes, (inputs[s] for s in inputs if node.args[s] in self._absorbed))
+
         # A cotangent that is zero, or drops nothing, after the last trip may not be so after an earlier one.
         needed = set(finals)
         dropping = {slot for slot in slots if slot not in finals or finals[slot].may_drop}
         while True:
             inner = Pass(forward.builder, nodes, [inputs[slot] for slot in slots], self._depth + 1)
-            inner._is_batched = self._is_batched
+            inner._is_batched, inner._absorbed = self._is_batched, absorbed
             for slot in slots:
                 if slot in needed:
                     left = forward[written[slot]] if slot in written else inputs[slot]

@@ -217,6 +217,18 @@ def test_share_of_a_sum_has_both_slopes():
     check_gradient(scalar(lambda a, c: a / (a + c) + c / (a + c) ** 2 + a / (a + a)), normal(9), normal(9, seed=1))
 
 
+def test_loop_absorbs_an_overflow_from_before_it():
+    def f(x):
+        odds, total = np.exp(-x), 0.0
+        for k in range(1, len(x)):
+            total = total + 1 / (1 + x[0] * odds[k])
+        return total
+
+    gradient = fuse.grad(f)
+    assert gradient(np.array([1.0] + [-800] * 40)).tolist() == [0] * 41
+    assert "repeat" in gradient.explain().format_graph()
+
+
 def test_overflow_that_reaches_the_result_is_not_passed_off_as_flat():
     assert np.isnan(fuse.grad(lambda x: np.log(1 + np.exp(x)))(800.0))
 

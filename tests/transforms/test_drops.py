@@ -8,7 +8,7 @@ from fuse.ir.builder import GraphBuilder
 from fuse.ir.graph import Map, ancestors
 from fuse.ir.interpret_graph import evaluate_node
 from fuse.transforms import matrices
-from tests.transforms.differences import check_gradient, normal
+from tests.transforms.differences import check_gradient, normal, scalar
 from tests.transforms.test_rules import F8, gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -73,7 +73,7 @@ DROPS = {
     "masked store": masked_store,
     "overwritten": overwritten,
     "stored twice": stored_twice,
-    "loop": in_a_loop,
+    "unrolled loop": in_a_loop,
 }
 
 
@@ -105,7 +105,7 @@ ROWS = {
     "logaddexp scan": lambda a: np.logaddexp.accumulate(a, 1),
     "softmax": lambda a: np.exp(a) / np.exp(a).sum(1, keepdims=True),
     "sort": lambda a: np.sort(a * a),
-    "loop": lambda a: rooted_in_a_loop(a.T).T,
+    "unrolled loop": lambda a: rooted_in_a_loop(a.T).T,
     "vmap": lambda a: fuse.vmap(lambda row: np.sin(row @ row))(a),
     **{
         name: lambda a, name=name: getattr(np.linalg, name)(a.reshape(-1, 2, 2) + 3 * np.eye(2))
@@ -232,3 +232,34 @@ def test_function_that_drops_nothing_has_no_guards():
     result = b.reduce("add", b.map("multiply", [b.map("sqrt", [x]), b.map("exp", [b.map("sin", [x])])]), [0])
     nodes = ancestors(gradients(b, result, b.constant(1, F8), [x]))
     assert "where" not in {node.op for node in nodes if isinstance(node, Map)}
+
+
+def filtered(w, observed):
+    """The state and the parameter both meet each observation, and a NaN is a gap."""
+    state = w[1]
+    for k in range(len(observed)):
+        state = np.where(np.isnan(observed[k]), state, np.sin(state * observed[k] + w[0] * observed[k]))
+    return state
+
+
+def dropped_after(w, observed):
+    y = w[0] * observed
+    for _ in range(len(observed)):
+        y = np.sin(y) * w[1]
+    return np.nansum(y)
+
+
+def dropped_inside(w, observed):
+    y, total = np.sin(w[0] * observed), w[1]
+    for k in range(len(observed)):
+        total = total + np.where(np.isnan(observed[k]), 0, y[k] * w[1])
+    return total
+
+
+@pytest.mark.parametrize("f", [filtered, dropped_after, dropped_inside])
+def test_dropped_element_adds_nothing_through_a_loop_that_stays_a_loop(f):
+    w, observed = np.array([0.3, 1.2]), np.where(np.arange(100) % 7, normal(100), np.nan)
+    first = fuse.grad(lambda w: f(w, observed))
+    differentiated = check_gradient(lambda w: f(w, observed), w)
+    assert "repeat" in differentiated.explain().format_graph()
+    check_gradient(scalar(first), w)

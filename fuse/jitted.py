@@ -95,12 +95,16 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         self._disabled_by: str | None = None
         if self._is_switched_off():
             self._disable("FUSE_DISABLE is set")
-        elif reason := _unsupported():
+        elif not replaced_attribute():
+            self._check_platform()
+
+    def _check_platform(self) -> None:
+        if reason := _unsupported():
             self._disable(reason)
-            if strict:
+            if self._strict:
                 self.__call__ = lambda *args, **kwargs: self._in_numpy(args, kwargs, self._line, reason)  # type: ignore[method-assign]
             else:
-                _warn_once(reason, stacklevel=4)
+                _warn_once(reason, stacklevel=5)
 
     def _is_switched_off(self) -> bool:
         return os.environ.get("FUSE_DISABLE", "") not in ("", "0")
@@ -108,15 +112,22 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
     def _disable(self, reason: str) -> None:
         self._disabled_by, self.__call__ = reason, self._function  # type: ignore[method-assign]
 
-    def load(self) -> None:
+    def load(self) -> Callable[..., Any]:
+        if replaced := replaced_attribute():
+            # The runtime is built once for the process, so that waits. A strict function raises here.
+            self._in_numpy((), {}, self._line, f"{replaced} has been replaced")
+            return self._function
+        self._check_platform()
         try:
-            self.__call__ = self.native_call()  # type: ignore[method-assign]
+            if not self._disabled_by:
+                self.__call__ = self.native_call()  # type: ignore[method-assign]
         except Exception as fault:
             if self._strict:
                 raise
             self._disable(describe_fault(fault))
             # The runtime is the whole process's, so every function will fail in the same way.
             _warn_once(describe_fault(fault), stacklevel=4)
+        return self.__call__
 
     def stats(self) -> Stats:
         kernel_calls = self.kernel_calls + sum(session.kernel_calls for session in list(self._sessions.values()))

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
+from numpy import int64, zeros  # Bound now: native code would write into whatever a patched `np.zeros` gave.
 
 from fuse.ir.program import Call, Check
 from fuse.runtime import library
@@ -26,8 +26,7 @@ class _Unloaded:
 
     @property
     def __call__(self) -> Callable[..., Any]:
-        self._dispatcher.load()
-        return self._dispatcher.__call__
+        return self._dispatcher.load()
 
 
 class Dispatcher(DispatchState):
@@ -42,12 +41,13 @@ class Dispatcher(DispatchState):
     """The variant whose guards held in the last call, if any."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._entries, self._counts, self.last_variant = function, (), np.zeros(2, np.int64), None
+        self._function, self._entries, self._counts, self.last_variant = function, (), zeros(2, int64), None
         self.__call__ = _Unloaded(self)
 
-    def load(self) -> None:
-        """Replace `__call__` as the first call begins."""
+    def load(self) -> Callable[..., Any]:
+        """Replace `__call__` as the first call begins, and give what is to answer that call."""
         self.__call__ = self.native_call()
+        return self.__call__
 
     def native_call(self) -> Callable[..., Any]:
         return library.builtin(dispatch, self)

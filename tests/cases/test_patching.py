@@ -67,13 +67,15 @@ def test_compiler_does_not_use_a_replacement_that_the_function_never_reads(jit):
     same(g(x), f(x))
 
 
-def test_patch_during_the_first_call_of_a_process_leaves_no_trace():
-    script = """if True:
+@pytest.mark.parametrize("patch", ['"numpy.min", np.max', '"numpy.zeros"', '"numpy.empty"', '"builtins.max"'])
+def test_patch_during_the_first_call_of_a_process_leaves_no_trace(patch):
+    script = f"""if True:
         import numpy as np, fuse
         from unittest import mock
-        x, f = np.arange(4000.0), fuse.jit(lambda x: np.min(x * 2 + 1) + np.max(x * 2 + 1))
-        with mock.patch("numpy.min", np.max):
-            assert f(x) == 2 * 7999
+        x, plain = np.arange(4000.0), lambda x: np.min(x * 2 + 1) + np.max(x * 2 + 1)
+        with mock.patch({patch}):
+            f = fuse.jit(plain)
+            assert f(x) == plain(x)
         assert f(x) == 8000 and f.stats().kernel_calls
     """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -9,8 +9,10 @@ from fuse.codegen.registers import PLAIN_BLOCKS
 from fuse.codegen.shuffles import blocks_of
 from fuse.codegen.writer import Writer
 from fuse.ir import ops
+from fuse.ir.graph import CallSites
 from fuse.ir.loops import Operation, Value
 from fuse.ir.ops import BOOL, DType
+from fuse.ir.stage import is_ordered
 from fuse.ir.target import Target
 
 _RELATIONS = {"maximum": "greater", "minimum": "less"}
@@ -28,6 +30,7 @@ class Accumulator:
     blocks: float
     can_wait: bool
     """Whether others keep the core busy while it adds its products one after another."""
+    sites: CallSites = ()
 
     @property
     def compensates(self) -> bool:
@@ -44,10 +47,21 @@ class Accumulator:
         return [self.identity(self.lanes)] * self.size
 
     def take(self, state: Sequence[Value], values: Sequence[Value], mask: Value | None) -> list[Value]:
+        if mask:
+            values = [self.writer.op("where", mask, value, self.identity(mask.lanes)) for value in values]
+        steps = [[part] for v in values for part in self._parts(v)] if is_ordered(self.op, self.dtype) else [values]
+        for step in steps:
+            before, state = state[0], self._with(state, step)
+            self._watch([before, *step], state[0])
+        return list(state)
+
+    def _watch(self, args: Sequence[Value], result: Value) -> None:
+        for site in self.sites:
+            self.writer.watch(site, args, result)
+
+    def _with(self, state: Sequence[Value], values: Sequence[Value]) -> list[Value]:
         """Combine the values among themselves first: only the last step waits for the previous trip."""
         op = self.writer.op
-        if mask:
-            values = [op("where", mask, value, self.identity(mask.lanes)) for value in values]
         products = [value.args for value in values if isinstance(value, Operation) and value.op == "multiply"]
         if self.op == "add" and self.dtype.kind == "f" and len(products) == len(values):
             factors = [pair for a, b in products for pair in zip(self._parts(a), self._parts(b))]
@@ -75,8 +89,11 @@ class Accumulator:
         if self.compensates:
             # An infinite sum has no meaningful error.
             value = op("where", op("isfinite", state[1], dtype=BOOL), op("add", value, state[1]), value)
+        whole = value
         while across_lanes and value.lanes > 1:
             value = op(self.op, *self._parts(value, value.lanes // 2))
+        if value is not whole:
+            self._watch([whole], value)
         return value
 
     def _parts(self, value: Value, lanes: int | None = None) -> list[Value]:

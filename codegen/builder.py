@@ -157,6 +157,14 @@ class Value:
         args = [self, *map(self.like, others)]
         return self.function.call(f"llvm.{name}.{self.mangled}", self.dtype, args, self.lanes)
 
+    def overflows_times(self, other: Value) -> Value:
+        """Whether the product of two integers wraps."""
+        name = f"llvm.{'s' if self.dtype.kind == 'i' else 'u'}mul.with.overflow.{self.mangled}"
+        pair, emit = f"{{{self.type}, {llvm_type(BOOL, self.lanes)}}}", self.function.emit
+        self.function.module.declarations[name] = f"declare {pair} @{name}({self.type}, {self.type})"
+        both = emit(self.dtype, self.lanes, f"call {pair} @{name}({self}, {other})")
+        return emit(BOOL, self.lanes, f"extractvalue {pair} {both.ref}, 1")
+
     @property
     def mangled(self) -> str:
         element = llvm_type(self.dtype)

@@ -7,20 +7,19 @@ import numpy as np
 
 from fuse.codegen.builder import I8, I32, I64, PTR, Function, Value
 from fuse.codegen.magnitudes import Magnitudes, divide_by_constant
+from fuse.codegen.reports import Reports
 from fuse.codegen.scalar.apply import apply
-from fuse.codegen.scalar.number import Complex, Number
+from fuse.codegen.scalar.number import Complex, Number, parts_of
 from fuse.ir import loops
 from fuse.ir.ops import BOOL, DType
 from fuse.ir.program import Buffer
 
 
-def emit(routine: loops.Routine, function: Function) -> None:
+def emit(routine: loops.Routine, function: Function, is_thorough: bool = False) -> Reports:
     """Fill in a function with the signature that `Launch` describes."""
-    _Emitter(routine, function).run()
-
-
-def _parts(number: Number) -> list[Value]:
-    return list(number) if isinstance(number, Complex) else [number]
+    emitter = _Emitter(routine, function, is_thorough)
+    emitter.run()
+    return emitter.reports
 
 
 def _number(parts: Sequence[Value]) -> Number:
@@ -52,8 +51,9 @@ def _masked(access: str, value: Value, address: Value, mask: Value, is_outlined:
 
 
 class _Emitter:
-    def __init__(self, routine: loops.Routine, function: Function) -> None:
+    def __init__(self, routine: loops.Routine, function: Function, is_thorough: bool) -> None:
         self.routine, self.function = routine, function
+        self.reports = Reports(function, self._get, is_thorough)
         params, first, stop, self.scratch = function.params
         self.values: dict[loops.Value, Number] = {routine.first: first, routine.stop: stop}
         self.bases = {buffer: params.at(k, PTR).load(PTR) for k, buffer in enumerate(routine.buffers)}
@@ -66,7 +66,10 @@ class _Emitter:
         """Booleans that are at hand as bytes: LLVM shuffles and carries vectors of single bits lane by lane."""
 
     def run(self) -> None:
+        self.reports.declare(self.routine.body)
         self._block(self.routine.body)
+        count = len(self.routine.buffers) + len(self.routine.symbols)
+        self.reports.publish(lambda: self.function.params[0].at(count, PTR).load(PTR))
         if self.has_streamed:
             # Streamed stores are not ordered with the store that tells other threads this tile is done.
             self.function.write("fence seq_cst")
@@ -98,7 +101,7 @@ class _Emitter:
         self.values[value] = _number(parts)
 
     def _carried(self, value: loops.Value) -> list[Value]:
-        return [self._in_bytes(value)] if value.dtype == BOOL and value.lanes > 16 else _parts(self._get(value))
+        return [self._in_bytes(value)] if value.dtype == BOOL and value.lanes > 16 else parts_of(self._get(value))
 
     def _is_constant(self, value: loops.Value) -> bool:
         return isinstance(value, loops.Literal) or value in self.constants
@@ -116,6 +119,8 @@ class _Emitter:
             self.constants.add(step)
         elif step.op == "where" and self._is_constant(step.args[0]):
             args[0] = self._hidden(self._real(step.args[0]))
+        if step.op == "where":
+            self.reports.pin(step.args[1:])
         self.magnitudes.note(step)
         if self.function.target.has_fma and self.magnitudes.is_easy_division(step):
             return divide_by_constant(self._real(step.args[0]), self._real(step.args[1]).constant)
@@ -130,7 +135,7 @@ class _Emitter:
                     first, *rest = map(self._in_bytes, step.args)
                     self._define(step, [first.shuffle(step.picks, *rest)])
                 case loops.Shuffle():
-                    sides = zip(*(_parts(self._get(arg)) for arg in step.args))
+                    sides = zip(*(parts_of(self._get(arg)) for arg in step.args))
                     self.values[step] = _number([first.shuffle(step.picks, *rest) for first, *rest in sides])
                 case loops.Read():
                     self._define(step, self._read(step.place, step.lanes))
@@ -139,8 +144,12 @@ class _Emitter:
                 case loops.Prefetch():
                     hints = [self.function.constant(number, I32) for number in (0, 2, 1)]
                     self.function.call("llvm.prefetch.p0", None, [self._address(step.place), *hints])
+                case loops.Watch():
+                    self.reports.watch(step)
                 case loops.For():
+                    self.reports.flush()
                     self._loop(step)
+        self.reports.flush()
 
     def _loop(self, loop: loops.For) -> None:
         def bind(names: Sequence[loops.Value], flat: Sequence[Value]) -> None:
@@ -193,7 +202,7 @@ class _Emitter:
     def _write(self, write: loops.Write) -> None:
         place, lanes = write.place, write.value.lanes
         dtype, count = _in_memory(place.buffer.dtype)
-        parts = [self._in_bytes(write.value)] if write.value.dtype == BOOL else _parts(self._get(write.value))
+        parts = [self._in_bytes(write.value)] if write.value.dtype == BOOL else parts_of(self._get(write.value))
         address = self._address(place)
 
         if address.lanes > 1:

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import accumulate, cycle, islice
 
 from fuse.codegen.accumulators import Accumulator
-from fuse.codegen.points import computed
+from fuse.codegen.points import computed, watch
 from fuse.codegen.registers import PLAIN_SUM_STEPS
 from fuse.codegen.scalar.lockstep import LOCKSTEP
 from fuse.codegen.schedule import Schedule, length
@@ -82,7 +82,7 @@ class NestWriter:
         width = self.schedule.lanes if self.folds_lanes else self.vectors.lanes.width
         blocks = self.schedule.blocks if fold.combiner == "add" and fold.dtype.kind in "fc" else 1
         can_wait = fold.combiner == "dot" and count > LOCKSTEP
-        return Accumulator(self.writer, self.schedule.target, fold.op, fold.dtype, width, blocks, can_wait)
+        return Accumulator(self.writer, self.schedule.target, fold.op, fold.dtype, width, blocks, can_wait, fold.sites)
 
     def _axis(self, level: int, work: Work, state: State) -> State:
         if level == len(self.schedule.loops):
@@ -255,12 +255,17 @@ class NestWriter:
                 following += accumulator.take(list(islice(previous, accumulator.size)), inputs, mask)
                 continue
             if statement.combiner:
-                last, combined = next(previous), partial(self.writer.op, statement.combiner)
+                last, combined = next(previous), partial(self._scanned, statement)
                 inputs = inputs if self.starts_scan else list(accumulate(inputs, combined, initial=last))[1:]
                 following.append(self.writer.splat(inputs[-1], last.lanes))
             stored.update(zip(statement.targets, cycle(inputs)))
         self.vectors.store(stored, self.streams)
         return following
+
+    def _scanned(self, scan: Statement, total: Value, value: Value) -> Value:
+        result = self.writer.op(scan.op, total, value)
+        watch(scan.sites, [total, value], result, self.vectors)
+        return result
 
 
 def _is_border(choice: Choose, work: Work, axis: Axis) -> bool:

@@ -13,6 +13,7 @@ from fuse.codegen.scalar.lockstep import LOCKSTEP
 from fuse.codegen.shuffles import blocks_of, joined
 from fuse.codegen.vectors import Vectors
 from fuse.codegen.work import Work
+from fuse.ir.graph import CallSites
 from fuse.ir.loops import Value
 from fuse.ir.ops import UserOp
 from fuse.ir.stage import Choose, Compute, Load, Number, Position, Term
@@ -27,15 +28,41 @@ def computed(work: Work, vectors: Vectors) -> Callable[[int], Value]:
     def value_at(wanted: int) -> Value:
         while wanted not in values:
             batch = next(batches)
-            term, args = work.terms[batch[0]], [[values[arg] for arg in work.terms[place].args] for place in batch]
+            term = work.terms[batch[0]]
+            args = [_harmless(work.terms[p], [values[arg] for arg in work.terms[p].args], vectors) for p in batch]
             if len(batch) > 1:
                 wide = [same[0] if same[0].lanes == 1 else joined(vectors.writer, same) for same in zip(*args)]
                 values.update(zip(batch, blocks_of(vectors.writer, _value(term, wide, vectors), vectors.lanes.width)))
             elif batch[0] not in loads:
                 values[batch[0]] = _value(term, args[0], vectors)
+            for place, operands in zip(batch, args):
+                if isinstance(done := work.terms[place], Compute) and done.sites:
+                    watch(done.sites, operands, values[place], vectors, is_fused=done.op == "multiply_add")
         return values[wanted]
 
     return value_at
+
+
+def watch(sites: CallSites, args: Sequence[Value], result: Value, vectors: Vectors, is_fused: bool = False) -> None:
+    """A multiply-add has the sites of both its steps, and a quotient has an operand more than its division."""
+    writer = vectors.writer
+    for site in sites:
+        own, made = args[:2] if site.op == "divide" else args, result
+        if is_fused:
+            product = writer.op("multiply", *args[:2])
+            own, made = (args[:2], product) if site.op == "multiply" else ([product, args[2]], result)
+        writer.watch(site, [writer.splat(arg, made.lanes) for arg in own], made, vectors.mask())
+
+
+def _harmless(term: Term, args: list[Value], vectors: Vectors) -> list[Value]:
+    """Lanes that do not exist hold zeros, and whatever is made of those would raise false flags."""
+    is_delicate = isinstance(term, Compute) and term.op in ("divide", "sqrt", "power", "log", "log2", "log10")
+    if not is_delicate or not (mask := vectors.mask()):
+        return args
+    place, writer = int(term.op == "divide"), vectors.writer  # type: ignore[union-attr]
+    if args[place].lanes > 1:
+        args[place] = writer.op("where", mask, args[place], writer.literal(1, args[place].dtype))
+    return args
 
 
 def _in_order(work: Work) -> list[int]:

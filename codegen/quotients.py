@@ -59,5 +59,5 @@ def _with_quotient(stage: Stage, division: Compute, reciprocal: Term | None) -> 
     places = body.include(stage.body)
     a, b = (places[arg] for arg in division.args)
     inverse = body.add(reciprocal) if reciprocal else body.compute("moderate_reciprocal", b)
-    quotient = body.compute("quotient", a, b, inverse)
+    quotient = body.compute("quotient", a, b, inverse, sites=division.sites)
     return replace(stage, body=body.finish(body.include(stage.body, known={division: quotient})[-1]))

@@ -82,7 +82,7 @@ def _candidates(work: Work, loops: Sequence[Loop], kind: str, target: Target) ->
     by_spread = sorted(loops, key=lambda loop: -_spread(work, loop.axis))
     lanes, has_masks = _lanes(work, target), can_mask(work, target)
     for vector in [*reversed(by_spread), None]:
-        if vector and vector.is_inner and kind != "fold":
+        if vector and vector.is_inner and (kind != "fold" or work.has_ordered_fold):
             continue
         unrolled = _unrolled(work, by_spread, vector, kind, target)
         rest = [loop for loop in by_spread if loop is not vector and loop not in unrolled] + [vector] * bool(vector)

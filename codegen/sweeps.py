@@ -13,6 +13,7 @@ from fuse.codegen.registers import PLAIN_SUM_STEPS
 from fuse.codegen.schedule import MAX_INTERLEAVE, MAX_UNROLLED_COST, Schedule, choose_schedule, known_length, length
 from fuse.codegen.work import Loop, Statement, Work, collapsed, work_of
 from fuse.ir import ops
+from fuse.ir.graph import CallSites
 from fuse.ir.index import Axis
 from fuse.ir.plan import TileLoop
 from fuse.ir.program import Buffer
@@ -102,7 +103,8 @@ def _scanned(work: Work) -> Work:
     places = body.include(work.terms)
     statements = []
     for statement in work.statements:
-        running = accumulate((places[value] for value in statement.values), partial(body.compute, statement.op))
+        combine = partial(body.compute, statement.op, sites=statement.sites)
+        running = accumulate((places[value] for value in statement.values), combine)
         statements += [Statement((v,), (target,), None) for v, target in zip(running, statement.targets, strict=True)]
     return Work.of(body, statements, work.ahead)
 
@@ -117,17 +119,17 @@ def _folded(work: Work) -> Work:
         if statement.combiner and statement.op == "add":
             # The identity decides the sign of a sum of zeros.
             values.insert(0, body.number(ops.identity("add", statement.dtype), statement.dtype))
-        combined = partial(reduce, partial(_combined, body, statement.op))
+        combined = partial(reduce, partial(_combined, body, statement.op, statement.sites))
         sums = [combined(values[k : k + PLAIN_SUM_STEPS]) for k in range(0, len(values), PLAIN_SUM_STEPS)]
         statements.append(Statement((combined(sums),), statement.targets, None))
     return Work.of(body, statements, work.ahead)
 
 
-def _combined(body: Body, op: str, total: int, value: int) -> int:
+def _combined(body: Body, op: str, sites: CallSites, total: int, value: int) -> int:
     term = body.terms[value]
     if op == "add" and term.dtype.kind == "f" and isinstance(term, Compute) and term.op == "multiply":
-        return body.compute("multiply_add", *term.args, total)
-    return body.compute(op, total, value)
+        return body.compute("multiply_add", *term.args, total, sites=term.sites + sites)
+    return body.compute(op, total, value, sites=sites)
 
 
 def _joined(first: Sweep, second: Sweep) -> Sweep | None:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import NamedTuple, cast
 
+from fuse.ir.graph import CallSites
 from fuse.ir.index import Axis, Index, Lookup, atoms, is_multiple, linear_part, substitute, tests
 from fuse.ir.ops import DType
 from fuse.ir.plan import Nest
 from fuse.ir.program import Buffer
-from fuse.ir.stage import Body, Choose, Load, Term, indices, lookups, reindexed, term_costs
+from fuse.ir.stage import Body, Choose, Load, Term, indices, is_ordered, lookups, merged, reindexed, term_costs
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Statement(NamedTuple):
     values: tuple[int, ...]
     targets: tuple[Element, ...]
     combiner: str | None
+    sites: CallSites = ()
 
     @property
     def op(self) -> str:
@@ -98,6 +100,10 @@ class Work:
     def cost(self) -> float:
         return sum(self.costs) + len(self.targets)
 
+    @property
+    def has_ordered_fold(self) -> bool:
+        return any(is_ordered(statement.combiner, statement.dtype) for statement in self.statements)
+
     def indices(self, ignored: Collection[Load] = ()) -> Iterator[Index]:
         yield from (load.address for load in (*self.loads, *self.targets, *self.ahead) if load not in ignored)
         yield from (part for term in self.terms if not isinstance(term, Load) for part in indices(term))
@@ -126,7 +132,9 @@ class Work:
         for same in zip(*made):
             if is_inner and same[0].combiner:
                 targets = tuple(dict.fromkeys(target for one in same for target in one.targets))
-                statements.append(Statement(tuple(v for one in same for v in one.values), targets, same[0].combiner))
+                statements.append(
+                    same[0]._replace(values=tuple(v for one in same for v in one.values), targets=targets)
+                )
             else:
                 statements += same
         return Work.of(body, statements, ahead)
@@ -134,7 +142,7 @@ class Work:
 
 def _moved(statement: Statement, places: Sequence[int], change: Callable[[Term], Term]) -> Statement:
     targets = tuple(cast(Element, change(target)) for target in statement.targets)
-    return Statement(tuple(places[value] for value in statement.values), targets, statement.combiner)
+    return statement._replace(values=tuple(places[value] for value in statement.values), targets=targets)
 
 
 def work_of(nest: Nest) -> tuple[Work, list[Loop]]:
@@ -142,6 +150,7 @@ def work_of(nest: Nest) -> tuple[Work, list[Loop]]:
     body = Body()
     known: dict[Term, int] = {}
     targets: dict[tuple[int, str | None], list[Element]] = {}
+    sites: dict[tuple[int, str | None], CallSites] = {}
     for stage in nest.stages:
         value = body.include(stage.body, flattened, known)[-1]
         target = cast(Element, flattened(stage.store))
@@ -152,7 +161,8 @@ def work_of(nest: Nest) -> tuple[Work, list[Loop]]:
                 earlier.remove(target)
         combiner = stage.combiner if stage.kind in ("fold", "scan") else None
         targets.setdefault((value, combiner), []).append(target)
-    statements = [Statement((value,), tuple(found), how) for (value, how), found in targets.items() if found]
+        sites[value, combiner] = merged(sites.get((value, combiner), ()), stage.sites)
+    statements = [Statement((v,), tuple(found), how, sites[v, how]) for (v, how), found in targets.items() if found]
     inner = {number for stage in nest.stages for number in stage.inner}
     axes = nest.stages[0].axes
     loops = [Loop(axis, *nest.ranges[k], nest.spans[k], k in inner, nest.least[k]) for k, axis in enumerate(axes)]

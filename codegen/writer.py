@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fuse.ir.loops import For, Instruction, Literal, Operation, Place, Read, Shuffle, Value, operands
+from fuse.ir.graph import CallSite
+from fuse.ir.loops import For, Instruction, Literal, Operation, Place, Read, Shuffle, Value, Watch, operands
 from fuse.ir.ops import BOOL, INT64, DType
 
 V = TypeVar("V", Operation, Shuffle, Read)
@@ -101,6 +102,13 @@ class Writer:
         if may_change:
             return self._once(value, value, len(self._blocks) - 1)
         return self._once(value, (place, lanes), self._blocks[-1].floor)
+
+    def watch(self, site: CallSite, args: Sequence[Value], result: Value, mask: Value | None = None) -> None:
+        """It stays inside every guard, since what does not run raises nothing."""
+        watch = Watch(site, tuple(args), result, mask if result.lanes > 1 else None)
+        block = self._blocks[max(self._blocks[-1].floor, *(value.depth for value in operands(watch)))]
+        if block.known.setdefault((site, result, watch.mask), watch) is watch:
+            block.body.append(watch)
 
     def effect(self, instruction: Instruction) -> None:
         self._blocks[-1].body.append(instruction)

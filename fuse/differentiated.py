@@ -10,11 +10,10 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
-from fuse.ir.program import Call, Check
+from fuse.ir.program import Failure, Report
+from fuse.ir.warn import only_warning
 from fuse.jitted import Jitted, Method
 from fuse.runtime.dispatcher import MISSED
 from fuse.runtime.loader import LLVM_LOCK
@@ -105,7 +104,7 @@ class Differentiated(Transformed):
         else:
             made = _unfused(Refusal((), "it needs a new trace too often", self._line))
         if isinstance(made, Variant):
-            with np.errstate(all="ignore"):
+            with only_warning():
                 result = self._tried(made, args, kwargs)
             if result is not MISSED:
                 self.add_variant(made, len(args), tuple(kwargs))
@@ -116,12 +115,14 @@ class Differentiated(Transformed):
             self._add_refusal(args, kwargs, made)
         return self._once(*args, **kwargs)
 
-    def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:
+    def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Failure | None) -> Any:
         if _IS_SEARCHING.get():
             return MISSED
         if cause is None:
-            with np.errstate(all="ignore"):
+            with only_warning():
                 return self(*args, **kwargs)
+        if isinstance(cause, Report):
+            return self._once(*args, **kwargs)
         failed = self.last_variant
         for entry in self._entries:
             if entry.variant is not failed and (entry.positional, entry.keywords) == (len(args), tuple(kwargs)):

@@ -18,7 +18,7 @@ from fuse.compiler import Cause, Compiler, describe_failure, describe_fault
 from fuse.errors import CompilerWarning, FallbackError
 from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
-from fuse.ir.program import Call, Check
+from fuse.ir.program import Failure
 from fuse.profit import for_sizes_like_these, saving
 from fuse.runtime.dispatcher import MAX_VARIANTS, MISSED, Dispatcher
 from fuse.runtime.entry import TailCall
@@ -233,7 +233,7 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
         self._notes.append(getattr(made, "note", None) or Note(traced, None, len(args), tuple(kwargs)))
         return made
 
-    def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:
+    def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Failure | None) -> Any:
         if cause is None and not self._strict:
             # After `np.seterr(all="raise")` every call comes this way.
             self._last_note = self._errstate_note

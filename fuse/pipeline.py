@@ -26,5 +26,5 @@ def plan_graph(graph: Graph, target: Target) -> Plan:
     return plan
 
 
-def compile_graph(graph: Graph, target: Target) -> Program:
-    return generate(plan_graph(graph, target), target)
+def compile_graph(graph: Graph, target: Target, is_thorough: bool = False) -> Program:
+    return generate(plan_graph(graph, target), target, is_thorough)

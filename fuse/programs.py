@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fuse.ir.call import Holds, IsArray, Trace
-from fuse.ir.graph import Graph, Node
+from fuse.ir.graph import CallSite, Graph, Node
 from fuse.ir.index import MAX_GROWTH, Counter, Expr, Symbol, estimate
 from fuse.ir.program import Program
 from fuse.ir.target import Target
@@ -24,30 +24,33 @@ def within_plan(trace: Trace) -> Trace:
     return replace(trace, guards=(*trace.guards, *(Holds(MAX_GROWTH * estimate(n) - n) for n in lengths)))
 
 
-def program_for(graph: Graph, target: Target) -> tuple[Program, bool]:
+def program_for(graph: Graph, target: Target, is_thorough: bool = False) -> tuple[Program, bool]:
     """The program, and whether it had to be compiled."""
     borrowed: list[object] = []
-    description = [target.description, *_described(graph, borrowed)]
+    description = [target.description, is_thorough, *_described(graph, borrowed, {})]
     key = hashlib.sha256(disk_cache.OWN_CODE + repr(description).encode()).digest()
     if stored := disk_cache.read(key):
         return _Unpickler(stored, borrowed).load(), False
     from fuse.pipeline import compile_graph  # A process with a warm cache never pays for this import.
 
-    program, file = compile_graph(graph, target), io.BytesIO()
+    program, file = compile_graph(graph, target, is_thorough), io.BytesIO()
     _Pickler(file, borrowed).dump(program)
     disk_cache.write(key, file.getvalue())
     return program, True
 
 
-def _described(graph: Graph, borrowed: list[object]) -> Iterator[object]:
-    """All that the program depends on. What it only refers to, the user's lines and functions, is `borrowed`."""
+def _described(graph: Graph, borrowed: list[object], sites: dict[CallSite, int]) -> Iterator[object]:
+    """All that the program depends on. What it only refers to, the user's lines, sites and functions, is `borrowed`."""
     numbers = {node: number for number, node in enumerate(graph.nodes)}
 
     def plain(value: Any) -> object:
         match value:
             case Node():
                 return numbers[value]
-            case tuple():
+            case CallSite():
+                borrowed.append(value)
+                return sites.setdefault(value, len(sites)), value.op, value.events.value
+            case tuple() | list():
                 return [plain(item) for item in value]
             case Counter():
                 return value.name, value.depth, plain(value.trips)
@@ -56,7 +59,7 @@ def _described(graph: Graph, borrowed: list[object]) -> Iterator[object]:
             case np.ndarray():
                 return value.tobytes()
             case Graph():
-                return list(_described(value, borrowed))
+                return list(_described(value, borrowed, sites))
         return value.str if isinstance(value, np.dtype) else value
 
     for node in numbers:

@@ -65,7 +65,7 @@ def _step_of(load: Load, axis: Axis) -> Index:
 
 def nanoseconds_per_point(stage: Stage, target: Target) -> float:
     lanes = target.vector_bytes / max(term.dtype.itemsize for term in stage.body)
-    if stage.kind in ("scan", "update"):
+    if stage.is_sequential:
         lanes = 2
     whole = (access for access in accesses(stage)[:-1] if len(access.steps) == len(stage.shape) > 0)
     fetched = sum(min(*access.steps.values(), target.line_bytes) for access in whole)

@@ -99,7 +99,7 @@ def _divided_axis(stage: Stage) -> tuple[int, Index] | None:
                 for atom in atoms(part):
                     for axis in stage.axes if isinstance(atom, Quotient) else ():
                         divisor = atom.args[1]
-                        is_ordered = stage.kind == "scan" and axis.number in stage.inner
+                        is_ordered = stage.kind != "update" and stage.is_sequential and axis.number in stage.inner
                         fits = axis.stop != divisor and axis.stop % divisor == 0 and not is_ordered
                         if fits and stride(atom.args[0], axis) in (1, -1):
                             return axis.number, divisor

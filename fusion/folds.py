@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fuse.fusion.domains import natural_order
+from fuse.ir.graph import CallSites
 from fuse.ir.index import Index, ceil_div, compose, dense_strides, dot, minimum, product
 from fuse.ir.ops import BOOL, DType
 from fuse.ir.plan import TileAxis
@@ -54,6 +55,9 @@ class _Fold:
     def element(self, body: Body) -> int:
         return body.include(self.stage.body)[-1]
 
+    def sites(self, op: str) -> CallSites:
+        return tuple(site for site in self.stage.sites if site.op == ("add" if op == "dot" else op))
+
     def _buffer(self, dtype: DType, counts: Sequence[Index]) -> Buffer:
         shape = (*counts, *(axis.stop for axis in self.parallel))
         order = [*range(len(counts)), *(len(counts) + k for k in self.order)]
@@ -67,7 +71,9 @@ class _Fold:
         index = (*(tile.number.expr for tile in self.cuts.values()), *(axis.expr for axis in self.parallel))
         is_result = is_last and not self.cuts
         store = self.stage.store if is_result else Load(self._buffer(terms[-1].dtype, self.counts), index)
-        self.tile_stages.append(replace(self.stage, body=terms, store=store, combiner=combiner))
+        self.tile_stages.append(
+            replace(self.stage, body=terms, store=store, combiner=combiner, sites=self.sites(combiner))
+        )
         return store
 
     def of_tile(self, body: Body, partial: Load) -> int:
@@ -85,7 +91,7 @@ class _Fold:
             store = Load(result.buffer, compose(result.index, at))
         inner = tuple(range(len(self.cuts)))
         stage = Stage("fold", self.later_shape, terms, store, self.stage.line, inner, combiner, folds_partials=True)
-        self.later_stages.append(stage)
+        self.later_stages.append(replace(stage, sites=self.sites(combiner)))
         return store
 
     def count(self, body: Body, tiles: Sequence[Index] | None) -> int:
@@ -103,9 +109,13 @@ def _deviance(fold: _Fold) -> None:
 
     def distance(body: Body) -> int:
         count = fold.count(body, [tile.number.expr for tile in fold.cuts.values()])
-        return body.compute("subtract", fold.element(body), body.compute("divide", body.add(total), count))
+        mean = body.compute("divide", body.add(total), count)
+        return body.compute("subtract", fold.element(body), mean, sites=fold.sites("subtract"))
 
-    squares = fold.in_tile("add", lambda body: body.compute("multiply", distance(body), distance(body)), is_last=True)
+    def square(body: Body) -> int:
+        return body.compute("multiply", distance(body), distance(body), sites=fold.sites("multiply"))
+
+    squares = fold.in_tile("add", square, is_last=True)
     if not fold.cuts:
         return
     residue = fold.in_tile("add", distance)

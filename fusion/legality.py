@@ -32,7 +32,7 @@ class Group:
 
 
 def alone(stage: Stage) -> Group:
-    whole = stage.inner if stage.kind in ("scan", "update") or stage.folds_partials else ()
+    whole = stage.inner if stage.is_sequential or stage.folds_partials else ()
     # Steps depend only on a buffer's last writer, so a store to a diagonal would tie earlier rows to later columns.
     diagonal = [axis for axis in stage.axes if sum(stride(part, axis) == 1 for part in stage.store.index) > 1]
     free = (axis.number for axis in stage.axes if axis.number not in whole and axis not in diagonal)

@@ -19,17 +19,14 @@ _HAS_STAGE = (g.Map, g.Concat, g.Gather, g.Scatter, g.Reduce, g.Scan, g.Carried)
 def in_place_form(graph: g.Graph) -> g.Graph:
     """An equal graph in which nothing uses an array after it has been updated.
 
-    Checks come before any store to an input, every output and check is a node with memory of its own, and
-    each write is a chain of updates to its input.
+    Every output and check is a node with memory of its own, and each write is a chain of updates to its input.
     """
-    early = g.ancestors([*graph.checks, *g.fallible(graph.nodes)])
-    late = set(graph.nodes).difference(early)
-    order = early + sorted(late, key=lambda node: node.serial)
+    order = _checks_first(graph)
     last_user: LastUsers = {arg: node for node in order for arg in node.args}
     last_user.update((output.node, None) for output in graph.outputs)
     last_user.update((write.node, None) for write in graph.writes)
 
-    direct = {write: chain for write in graph.writes if (chain := _direct_chain(write, last_user, late))}
+    direct = {write: chain for write in graph.writes if (chain := _direct_chain(write, last_user))}
     direct_updates = {update for chain in direct.values() for update in chain}
     in_inputs = {*(version for version, _ in direct_updates), *(write.node for write in direct)}
     serials = count()
@@ -80,6 +77,16 @@ def in_place_form(graph: g.Graph) -> g.Graph:
     return g.Graph(tuple(outputs.values()), tuple(writes), tuple(checks))
 
 
+def _checks_first(graph: g.Graph) -> list[g.Node]:
+    """The nodes, with whatever can fail ahead of the stores to inputs, unless it needs one of them."""
+    nodes, stored = graph.nodes, {node for write in graph.writes for _, node in _updates(write.node)}
+    for node in nodes:
+        if not stored.isdisjoint(node.args):
+            stored.add(node)
+    early = g.ancestors(node for node in (*graph.checks, *g.fallible(nodes)) if node not in stored)
+    return list(dict.fromkeys([*early, *nodes]))
+
+
 def underlying(node: g.Node) -> g.Node:
     while isinstance(node, g.View):
         node = node.args[0]
@@ -104,11 +111,17 @@ def _is_last_use(node: g.Node, user: g.Node, last_user: LastUsers) -> bool:
     return last_user[node] is user and (isinstance(user, g.Scatter) or user.args.count(node) == 1)
 
 
-def _direct_chain(write: g.Write, last_user: LastUsers, late: set[g.Node]) -> list[tuple[g.Node, g.Node]]:
-    """The updates of a write, if they can go straight to the caller's array; else nothing."""
-    chain, node = [], write.node
+def _updates(node: g.Node) -> list[tuple[g.Node, g.Node]]:
+    """Those that lead to this version of an array, the latest first."""
+    chain = []
     while update := previous(node):
         chain.append(update)
         node = update[0]
-    is_direct = node is write.target and all(_is_last_use(*update, last_user) and update[1] in late for update in chain)
+    return chain
+
+
+def _direct_chain(write: g.Write, last_user: LastUsers) -> list[tuple[g.Node, g.Node]]:
+    """The updates of a write, if they can go straight to the caller's array; else nothing."""
+    chain = _updates(write.node)
+    is_direct = chain and chain[-1][0] is write.target and all(_is_last_use(*update, last_user) for update in chain)
     return chain if is_direct else []

@@ -28,18 +28,20 @@ class Dependences:
         self._edges: dict[tuple[Stage, Stage], Edge] = {}
         writer: dict[Buffer, Step] = {}
         readers: dict[Buffer, list[Step]] = defaultdict(list)
-        fallible = [step for step in steps if can_fail(step)]
+        fallible: list[Step] = []
         for step in steps:
             earlier = [writer[buffer] for buffer in (*reads(step), *writes(step)) if buffer in writer]
             for buffer in reads(step):
                 readers[buffer].append(step)
             for buffer in writes(step):
                 if buffer.home == "input" and buffer not in writer:
-                    earlier += fallible
+                    earlier += fallible  # What fails first leaves nothing to put back.
                 if buffer.home == "input" or buffer in writer or readers[buffer]:
                     self.updated.add(buffer)
                 earlier += readers.pop(buffer, [])
                 writer[buffer] = step
+            if can_fail(step):
+                fallible.append(step)
             for other in earlier:
                 if other is not step:
                     self.before[step][other] = self.after[other][step] = None

@@ -196,7 +196,8 @@ class _Translation:
         if isinstance(node, g.Extern):
             results = {result.position: self.buffers[result] for result in self.results[node]}
             buffers = tuple(results.get(position) for position in range(max(results, default=-1) + 1))
-            self.steps.append(Call(node.name, node.function, tuple(map(self._window, node.args)), buffers, node.line))
+            windows = tuple(map(self._window, node.args))
+            self.steps.append(Call(node.name, node.function, windows, buffers, node.line, tuple(node.sites)))
             return
         if isinstance(node, g.Repeat):
             inputs = tuple(self.buffers[arg] for arg in node.args)
@@ -224,7 +225,7 @@ class _Translation:
             stage = Stage(
                 "map", draft.shape, body.finish(draft.places[node.args[1], at]), store, node.line, nodes=nodes
             )
-            self.steps += [refined(part) for part in _with_combiner(without_hazard(classified(stage)), node.combiner)]
+            self.steps += [refined(part) for part in _with_combiner(without_hazard(classified(stage)), node)]
             return
         inner = node.axes if isinstance(node, g.Reduce) else (node.axis,) if isinstance(node, g.Scan) else ()
         terms = body.finish(draft.places[node.args[0], at] if isinstance(node, STORED) else _term(node, draft, at))
@@ -234,18 +235,19 @@ class _Translation:
         if isinstance(node, g.Reduce | g.Scan):
             numbers = tuple(axis.number for axis in stage.axes if axis.expr in [at[k] for k in inner])
             kind = "fold" if isinstance(node, g.Reduce) else "scan"
-            stage = replace(stage, kind=kind, inner=numbers, combiner=node.combiner)  # type: ignore[arg-type]
+            stage = replace(stage, kind=kind, inner=numbers, combiner=node.combiner, sites=tuple(node.sites))  # type: ignore[arg-type]
         self.steps.append(refined(stage))
 
 
-def _with_combiner(stages: list[Stage], combiner: str | None) -> list[Stage]:
+def _with_combiner(stages: list[Stage], scatter: g.Scatter) -> list[Stage]:
     """The stages of a scatter, with the last one merging into what its target holds."""
-    if combiner is None:
+    if scatter.combiner is None:
         return stages
     *others, last = stages
     body = Body()
     value = body.include(last.body)[-1]
-    return [*others, replace(last, body=body.finish(body.compute(combiner, body.add(last.store), value)))]
+    merged = body.compute(scatter.combiner, body.add(last.store), value, sites=tuple(scatter.sites))
+    return [*others, replace(last, body=body.finish(merged))]
 
 
 def _packed(node: g.Node, order: tuple[int, ...] | None = None) -> Buffer:
@@ -270,7 +272,7 @@ def _term(node: g.Node, draft: _Draft, at: At) -> int:
         case g.Iota():
             return body.add(Position(compose([node.index], at)[0]))
         case g.Map() if node.op != "copy":
-            return body.add(Compute(node.op, node.dtype, args))
+            return body.add(Compute(node.op, node.dtype, args, tuple(node.sites)))
         case g.Concat():
             place = args[0]
             for part, start in zip(args[1:], _starts(node)[1:]):

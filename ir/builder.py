@@ -9,6 +9,7 @@ import numpy as np
 
 from fuse.ir import ops
 from fuse.ir.graph import (
+    CallSite,
     Carried,
     Concat,
     Constant,
@@ -42,6 +43,7 @@ from fuse.ir.index import (
     product,
     total,
 )
+from fuse.ir.interpret_events import raised_events
 from fuse.ir.ops import BOOL, INT64, Array, DType
 
 N = TypeVar("N", bound=Node)
@@ -64,6 +66,7 @@ class GraphBuilder:
         self._locate, self._first_serial = locate, first_serial
         self._nodes: dict[object, Any] = {}
         self._made: set[Node] = set()
+        self._updated: set[Node] = set()
         self._line: Line | None = None
 
     @contextmanager
@@ -84,7 +87,15 @@ class GraphBuilder:
     def __contains__(self, node: Node) -> bool:
         return node in self._made
 
-    def _make(self, kind: type[N], dtype: DType, shape: Sequence[Index], args: Sequence[Node], *fields: Any) -> N:
+    def _make(
+        self,
+        kind: type[N],
+        dtype: DType,
+        shape: Sequence[Index],
+        args: Sequence[Node],
+        *fields: Any,
+        sites: Sequence[CallSite] = (),
+    ) -> N:
         shape, args = tuple(shape), tuple(args)
         # Constants are told apart by their bits: 0.0 == -0.0, and NaN equals nothing.
         key = (kind, dtype, shape, args, fields[0].tobytes() if kind is Constant else fields)
@@ -95,6 +106,7 @@ class GraphBuilder:
                 dtype, shape, args, *fields, serial=serial, line=self._line or self._locate()
             )
             self._made.add(node)
+        node.sites.extend([site for site in sites if site not in node.sites])
         return node
 
     def input(self, slot: int, dtype: DType, shape: Shape, strides: Shape | None = None) -> Input:
@@ -123,15 +135,17 @@ class GraphBuilder:
         value = uniform_value(node)
         return int(value) if value is not None and node.dtype == INT64 else None
 
-    def map(self, op: str, args: Sequence[Node], dtype: DType | None = None) -> Node:
+    def map(self, op: str, args: Sequence[Node], dtype: DType | None = None, sites: Sequence[CallSite] = ()) -> Node:
         """The result has the type of the last operand unless `dtype` says otherwise."""
         dtype, shape = args[-1].dtype if dtype is None else dtype, args[0].shape
         values = [uniform_value(arg) for arg in args]
-        if all(value is not None for value in values):
+        is_known = all(value is not None for value in (values[:1] if op == "where" else values))
+        # What warns must do so in every call.
+        if is_known and not any(raised_events(site, values, dtype) for site in sites):
+            if op == "where":
+                return args[1 if values[0] else 2]
             return self.full(shape, ops.evaluate(op, values, dtype), dtype)
-        if op == "where" and values[0] is not None:
-            return args[1 if values[0] else 2]
-        return self._make(Map, dtype, shape, args, op)
+        return self._make(Map, dtype, shape, args, op, sites=sites)
 
     def mark(self, node: Node, is_example: bool = False, tag: int | None = None) -> Mark:
         return self._make(Mark, node.dtype, node.shape, [node], "copy", len(self) if tag is None else tag, is_example)
@@ -143,8 +157,10 @@ class GraphBuilder:
         if 0 in shape:
             return self.empty(shape, node.dtype)
         index = tuple(0 if length == 1 else part for part, length in zip(index, node.shape, strict=True))
-        if isinstance(node, View) and complexity(node.index) * complexity(index) < 50 * MAX_INDEX_COMPLEXITY:
-            composed = compose_within(node.index, index, node.args[0].shape)
+        # A new use of an array from before an update would force that update to copy it whole.
+        inner = node.index if isinstance(node, View) and node.args[0] not in self._updated else None
+        if inner is not None and complexity(inner) * complexity(index) < 50 * MAX_INDEX_COMPLEXITY:
+            composed = compose_within(inner, index, node.args[0].shape)
             if composed is not None and complexity(composed) < MAX_INDEX_COMPLEXITY:
                 node, index = node.args[0], composed
         if shape == node.shape and index == positions(shape):
@@ -191,16 +207,24 @@ class GraphBuilder:
             return self.view(node, shape, [part for part in known if part is not None])
         return self._make(Gather, node.dtype, shape, [node, *indices])
 
-    def scatter(self, target: Node, indices: Sequence[Node], value: Node, combiner: str | None = None) -> Node:
+    def scatter(
+        self,
+        target: Node,
+        indices: Sequence[Node],
+        value: Node,
+        combiner: str | None = None,
+        sites: Sequence[CallSite] = (),
+    ) -> Node:
         if 0 in value.shape or 0 in target.shape:
             return target
-        return self._make(Scatter, target.dtype, target.shape, [target, value, *indices], combiner)
+        self._updated.add(target)
+        return self._make(Scatter, target.dtype, target.shape, [target, value, *indices], combiner, sites=sites)
 
     def store(self, target: Node, index: Sequence[Index], value: Node) -> Node:
         """`target` with `value` stored at `index`, which is written in `positions(value.shape)`."""
         return self.scatter(target, [self.iota(value.shape, part) for part in index], value)
 
-    def reduce(self, combiner: str, node: Node, axes: Sequence[int]) -> Node:
+    def reduce(self, combiner: str, node: Node, axes: Sequence[int], sites: Sequence[CallSite] = ()) -> Node:
         shape = tuple(length for k, length in enumerate(node.shape) if k not in axes)
         dtype = INT64 if combiner.startswith("arg") else node.dtype
         if 0 in node.shape:
@@ -210,20 +234,27 @@ class GraphBuilder:
         narrow = (
             np.dtype(np.int32) if combiner.startswith("arg") and isinstance(count, int) and count < 2**31 else dtype
         )
-        return self.cast(self._make(Reduce, narrow, shape, [node], combiner, tuple(sorted(axes))), dtype)
+        return self.cast(self._make(Reduce, narrow, shape, [node], combiner, tuple(sorted(axes)), sites=sites), dtype)
 
-    def scan(self, combiner: str, node: Node, axis: int) -> Node:
+    def scan(self, combiner: str, node: Node, axis: int, sites: Sequence[CallSite] = ()) -> Node:
         if 0 in node.shape or node.shape[axis] == 1:
             return node
-        return self._make(Scan, node.dtype, node.shape, [node], combiner, axis)
+        return self._make(Scan, node.dtype, node.shape, [node], combiner, axis, sites=sites)
 
-    def extern(self, name: str, function: Callable[..., tuple[Array, ...]], args: Sequence[Node]) -> Extern:
-        return self._make(Extern, BOOL, (), args, name, function)
+    def extern(
+        self,
+        name: str,
+        function: Callable[..., tuple[Array, ...]],
+        args: Sequence[Node],
+        sites: Sequence[CallSite] = (),
+    ) -> Extern:
+        return self._make(Extern, BOOL, (), args, name, function, sites=sites)
 
     def result(self, extern: Extern, position: int, dtype: DType, shape: Shape, order: Sequence[int]) -> Node:
         return self._make(Result, dtype, shape, [extern], position, tuple(order))
 
     def repeat(self, body: Graph, counter: Counter, args: Sequence[Node]) -> Repeat:
+        self._updated.update(args[write.target.slot] for write in body.writes)
         return self._make(Repeat, BOOL, (), args, body, counter)
 
     def carried(self, repeat: Repeat, slot: int) -> Node:

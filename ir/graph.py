@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from fuse.ir.events import NO_EVENT, Event
 from fuse.ir.index import Counter, Index, Shape
 from fuse.ir.ops import Array, DType
 
@@ -25,6 +26,28 @@ class Line(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class CallSite:
+    """A place at which NumPy would warn: one op within one call that the user's function makes."""
+
+    op: str
+    events: Event
+    """Those that the op can raise, less the ignored ones."""
+    name: str = ""
+    """What NumPy says it was doing, or the whole text of a notice. An extern with none speaks for itself."""
+    line: Line = field(default_factory=Line)
+    order: int = 0
+    """The place of the call among all of the trace's."""
+    ignored: Event = NO_EVENT
+    forced: Event = NO_EVENT
+    """Those that an `np.errstate` in the function ignores, and reports, whatever its caller has set."""
+    globals: dict[str, Any] = field(default_factory=dict)
+    """Of the user's function. Python looks there for the module's name, and for the warnings that it has shown."""
+
+
+CallSites = tuple[CallSite, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Node:
     dtype: DType
     shape: Shape
@@ -32,6 +55,8 @@ class Node:
     serial: int = field(kw_only=True)
     """The place in program order, which is always after the node's operands."""
     line: Line = field(kw_only=True)
+    sites: list[CallSite] = field(kw_only=True, default_factory=list)
+    """Where it warns, if it is computed at all. The list grows when the function asks for an equal node again."""
 
     def __repr__(self) -> str:
         return f"%{self.serial}"
@@ -140,7 +165,7 @@ class Extern(Node):
     """A pure call that NumPy runs on read-only operands. It has no value itself; `Result`s read it.
 
     `function` returns a tuple of arrays that nothing else refers to, typed as the results say, in any
-    layout. It may raise, so it runs even if no result is used.
+    layout. If its data can make it raise, it is among the graph's checks, and so runs even if no result is used.
     """
 
     name: str
@@ -195,7 +220,7 @@ class Graph:
     checks: tuple[Node, ...] = ()
     """Externs, repeats that hold checks, and 0-d booleans that must be true.
 
-    If one fails the call is abandoned with no input changed.
+    If one fails the call is abandoned, and every input is as it was.
     """
 
     @property

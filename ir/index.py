@@ -509,6 +509,8 @@ def counters(index: Index) -> list[Counter]:
 
 def over_trips(index: Index, counter: Counter) -> tuple[Index, Index] | None:
     """The least and greatest value of a size over all trips, if they are known."""
+    if any(isinstance(atom, Quotient) and counter in atoms(atom.args[1]) for atom in atoms(index)):
+        return None  # A divisor may not vary.
     trip = Axis(-1 - counter.depth, counter.trips)
     return bounds(substitute(index, {counter: trip.expr}))
 

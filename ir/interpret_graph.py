@@ -94,7 +94,7 @@ def evaluate_node(node: g.Node, args: list[Any], inputs: Sequence[Array], symbol
         case g.Iota():
             return index_values(node.index, shape, symbols)
         case g.Map():
-            return ops.evaluate(node.op, args, node.dtype)
+            return ops.evaluate_aloud(node.op, args, node.dtype)
         case g.View():
             return np.broadcast_to(args[0][tuple(index_values(i, shape, symbols) for i in node.index)], shape)
         case g.Concat():

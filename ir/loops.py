@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from fuse.ir.graph import CallSite
 from fuse.ir.index import Index, Symbol
 from fuse.ir.ops import INT64, Array, DType
 from fuse.ir.program import Buffer
@@ -84,6 +86,16 @@ class Prefetch:
 
 
 @dataclass(eq=False)
+class Watch:
+    """Reports the events that the site's op raises in making `result` from `args`, where the mask is true."""
+
+    site: CallSite
+    args: tuple[Value, ...]
+    result: Value
+    mask: Value | None = None
+
+
+@dataclass(eq=False)
 class For:
     """`for counter in range(start, stop, step)`; with no step, the body runs once if `start < stop`.
 
@@ -103,7 +115,7 @@ class For:
     """Whether `start < stop` is known."""
 
 
-Instruction: TypeAlias = Operation | Shuffle | Read | Write | Prefetch | For
+Instruction: TypeAlias = Operation | Shuffle | Read | Write | Prefetch | Watch | For
 
 
 @dataclass(frozen=True)
@@ -120,6 +132,13 @@ class Routine:
     body: list[Instruction]
 
 
+def instructions(body: Iterable[Instruction]) -> Iterator[Instruction]:
+    """In order, each loop followed by its own."""
+    for step in body:
+        yield step
+        yield from instructions(step.body) if isinstance(step, For) else ()
+
+
 def operands(instruction: Instruction) -> tuple[Value, ...]:
     """The values that an instruction uses, other than inside its body."""
     match instruction:
@@ -127,6 +146,8 @@ def operands(instruction: Instruction) -> tuple[Value, ...]:
             return instruction.args
         case For():
             return (instruction.start, instruction.stop, *instruction.initial)
+        case Watch():
+            return (*instruction.args, instruction.result, *filter(None, [instruction.mask]))
     stored = (
         (instruction.value, instruction.stream and instruction.stream.when) if isinstance(instruction, Write) else ()
     )

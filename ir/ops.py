@@ -1,6 +1,5 @@
 """The table of scalar operations: one row gives every pass an operation's meaning, cost and identity."""
 
-import contextvars
 import hashlib
 import importlib
 from collections.abc import Callable, Sequence
@@ -147,24 +146,25 @@ def is_known(op: str) -> bool:
 def evaluate(op: str, args: Sequence[Any], dtype: DType) -> Array:
     """NumPy's value of the operation, as an array of `dtype`."""
     with np.errstate(all="ignore"):
-        if op == "power" and dtype.kind == "i":
-            # The tracer checks for negative exponents; the value there is arbitrary.
-            args = [args[0], np.maximum(args[1], 0)]
-        result = np.asarray((op.row if isinstance(op, UserOp) else OPS[op]).reference(*args))
-        if result.dtype.kind == "c" and dtype.kind not in "cb" and op == "cast":
-            result = result.real
-        return result.view(dtype) if op == "bitcast" else result.astype(dtype, copy=False)
+        return evaluate_aloud(op, args, dtype)
 
 
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
+def evaluate_aloud(op: str, args: Sequence[Any], dtype: DType) -> Array:
+    """As `evaluate`, under the caller's `np.errstate`."""
+    if op == "power" and dtype.kind == "i":
+        # The tracer checks for negative exponents; the value there is arbitrary.
+        args = [args[0], np.maximum(args[1], 0)]
+    result = np.asarray((op.row if isinstance(op, UserOp) else OPS[op]).reference(*args))
+    if result.dtype.kind == "c" and dtype.kind not in "cb" and op == "cast":
+        result = result.real
+    return result.view(dtype) if op == "bitcast" else result.astype(dtype, copy=False)
 
 
 def quietly(function: Callable[..., Any]) -> Callable[..., tuple[Array, ...]]:
-    """The function as an extern: it gives a tuple and no floating-point warning. `np.errstate` would take longer."""
+    """The function as an extern, which always gives a tuple."""
 
     def extern(*operands: Array) -> tuple[Array, ...]:
-        result = _QUIET.copy().run(function, *operands)
+        result = function(*operands)
         return result if isinstance(result, tuple) else (result,)
 
     return extern

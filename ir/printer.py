@@ -129,6 +129,8 @@ def format_routine(routine: loops.Routine) -> str:
                     yield f"{place(step.place)} = {name(step.value)}{streams}"
                 case loops.Prefetch():
                     yield f"prefetch {place(step.place)}"
+                case loops.Watch():
+                    yield f"watch {name(step.result)}{f' where {name(step.mask)}' if step.mask else ''}"
                 case loops.For():
                     bounds = f"for {name(step.counter)} in range({name(step.start, step.stop)}, {step.step})"
                     head = bounds if step.step else f"if {name(step.start)} < {name(step.stop)}"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
-from fuse.ir.graph import Line
+from fuse.ir.graph import CallSites, Line
 from fuse.ir.index import Counter, Index, Shape, product
 from fuse.ir.ops import Array, DType
 
@@ -49,6 +49,13 @@ class Window(NamedTuple):
     strides: Shape
 
 
+class Region(NamedTuple):
+    """A box in a buffer: the start and the stop along each axis, which may lie outside it."""
+
+    buffer: Buffer
+    ends: tuple[tuple[Index, Index], ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Launch:
     """Runs `void function(ptr params, i64 first, i64 stop, ptr scratch)` over all of `range(tiles)`.
@@ -64,6 +71,10 @@ class Launch:
     scratch_bytes: Index
     work: Index
     """An estimate of the nanoseconds that one thread would take."""
+    sites: CallSites = ()
+    """If there are any, one more word of `params` points to a byte for each, to which the kernel adds its events."""
+    flagged: CallSites = ()
+    """Those whose events it leaves to the processor's flags. After a flag, its thorough twin must run too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +89,7 @@ class Call:
     args: tuple[Window, ...]
     results: tuple[Buffer | None, ...]
     line: Line
+    sites: CallSites = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +98,16 @@ class Check:
 
     buffer: Buffer
     line: Line
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """The end of a run with events. It abandons the call if a warning would be an error, or only NumPy can give it."""
+
+    line: Line
+
+
+Failure: TypeAlias = Call | Check | Report
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,8 +138,6 @@ def all_steps(steps: Iterable[Any]) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class Program:
-    """No step writes an input before the last call and the last check."""
-
     modules: tuple[str, ...]
     """LLVM text that defines the launched functions."""
     steps: tuple[Step, ...]
@@ -128,3 +148,7 @@ class Program:
     arena_bytes: Index
     kernels: int
     """A repeat's are counted once."""
+    written_early: tuple[Region, ...] = ()
+    """What it overwrites of its inputs before a step that can fail, and so must be able to put back."""
+    written_late: tuple[Region, ...] = ()
+    """The rest, which it must put back only if a warning is an error."""

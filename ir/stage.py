@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
 from fuse.ir import ops
-from fuse.ir.graph import Line, Node
+from fuse.ir.graph import CallSites, Line, Node
 from fuse.ir.index import Axis, Index, Lookup, Shape, atoms, dot, estimate, is_nonnegative, product
 from fuse.ir.ops import INT64, DType
 from fuse.ir.program import Buffer, Call, Check, Repeated
@@ -56,6 +56,7 @@ class Compute:
     op: str
     dtype: DType
     args: tuple[int, ...]
+    sites: CallSites = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,15 @@ def term_costs(terms: Sequence[Term]) -> list[float]:
     return [cost(term) for term in terms]
 
 
+def merged(first: CallSites, second: CallSites) -> CallSites:
+    return tuple(dict.fromkeys(first + second))
+
+
+def is_ordered(combiner: str | None, dtype: DType) -> bool:
+    """Whether a fold keeps its order. Partial products overflow, or reach zero, where the whole one never does."""
+    return combiner == "multiply" and dtype.kind in "fc"
+
+
 class Body:
     """Collects terms, each once."""
 
@@ -124,13 +134,15 @@ class Body:
         place = self._places.setdefault(term, len(self.terms))
         if place == len(self.terms):
             self.terms.append(term)
+        elif isinstance(term, Compute) and term.sites:
+            self.terms[place] = replace(term, sites=merged(cast(Compute, self.terms[place]).sites, term.sites))
         return place
 
     def number(self, value: Any, dtype: DType) -> int:
         return self.add(Number(dtype, np.asarray(value, dtype).tobytes()))
 
-    def compute(self, op: str, *args: int, dtype: DType | None = None) -> int:
-        return self.add(Compute(op, dtype or self.terms[args[-1]].dtype, args))
+    def compute(self, op: str, *args: int, dtype: DType | None = None, sites: CallSites = ()) -> int:
+        return self.add(Compute(op, dtype or self.terms[args[-1]].dtype, args, sites))
 
     def include(
         self, terms: Sequence[Term], change: Callable[[Term], Term] = lambda term: term, known: Mapping[Term, int] = {}
@@ -140,7 +152,8 @@ class Body:
         for term in terms:
             if term.args:
                 args = tuple(places[arg] for arg in term.args)
-                term = Compute(term.op, term.dtype, args) if isinstance(term, Compute) else replace(term, args=args)  # type: ignore[arg-type]
+                is_compute = isinstance(term, Compute)
+                term = Compute(term.op, term.dtype, args, term.sites) if is_compute else replace(term, args=args)  # type: ignore[arg-type, union-attr]
             places.append(known[term] if term in known else self.add(change(term)))
         return places
 
@@ -190,9 +203,16 @@ class Stage:
     folds_partials: bool = False
     nodes: tuple[Node, ...] = ()
     """Those of the graph that it computes, for `explain`."""
+    sites: CallSites = ()
+    """Of the combiner."""
 
     def __repr__(self) -> str:
         return f"<stage {self.store.buffer}>"
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether its inner axes must be run through in order."""
+        return self.kind in ("scan", "update") or is_ordered(self.combiner, self.store.dtype)
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
@@ -245,7 +265,7 @@ def can_fail(step: object) -> bool:
 
 @dataclass(frozen=True)
 class Stages:
-    """A graph as steps that run in order. Those that write an input follow every call and check."""
+    """A graph as steps that run in order."""
 
     steps: tuple[Step, ...]
     outputs: tuple[Buffer, ...]

@@ -8,7 +8,7 @@ from fuse.ir.index import Axis, Index, Shape, atoms, total
 from fuse.ir.ops import BOOL, INT64, OPS, UserOp, is_known
 from fuse.ir.plan import Kernel, Plan
 from fuse.ir.program import Call, all_steps
-from fuse.ir.stage import Compute, Load, Stage, Stages, Step, can_fail, indices, reads, writes
+from fuse.ir.stage import Compute, Load, Stage, Stages, Step, indices, reads, writes
 
 
 class MalformedError(Exception):
@@ -88,7 +88,7 @@ def _verify_stage(stage: Stage) -> None:
 
 
 def verify_steps(program: Stages | Plan) -> None:
-    """Each value is complete before it is read, and nothing that can fail follows a store to an input."""
+    """Each value is complete before it is read."""
     flat: list[Step] = []
     for step in all_steps(program.steps):
         for loop in step.loops if isinstance(step, Kernel) else ():
@@ -98,12 +98,9 @@ def verify_steps(program: Stages | Plan) -> None:
     # A buffer that maps fill may be read before its first store, as one from `np.empty` may.
     makers = [s for s in flat if isinstance(s, Call) or (isinstance(s, Stage) and s.kind in ("fold", "scan"))]
     pending = {buffer for step in makers for buffer in writes(step)}
-    has_written_input = False
     for step in flat:
         if isinstance(step, Stage):
             _verify_stage(step)
-        has_written_input |= any(buffer.home == "input" for buffer in writes(step))
-        _require(not (has_written_input and can_fail(step)), step, "can fail after an input has changed")
         _require(pending.isdisjoint(reads(step)), step, "reads a value that a later step makes")
         pending.difference_update(writes(step))
 

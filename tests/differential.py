@@ -192,3 +192,16 @@ def in_children(*jobs):
             os.waitpid(pid, 0)
         outcomes.append(os.waitstatus_to_exitcode(done[1]) if done[0] else "hung")
     assert outcomes == [0] * len(jobs), f"children ended with {outcomes}"
+
+
+def warned(f, *args):
+    """What a call returns, and the category, text, file and line of each warning."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = f(*args)
+    return result, [(w.category, str(w.message), w.filename, w.lineno) for w in caught]
+
+
+def texts(f, *args):
+    """The text of each warning that a call gives."""
+    return [text for _, text, _, _ in warned(f, *args)[1]]

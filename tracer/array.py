@@ -13,6 +13,7 @@ from fuse.ir.call import Source
 from fuse.ir.graph import Input, Node
 from fuse.ir.index import Index, Shape, compose_within, dense_strides, positions, product
 from fuse.ir.ops import DType
+from fuse.tracer.call_sites import scattered
 from fuse.tracer.dispatch import call
 from fuse.tracer.numbers import Traced
 from fuse.tracer.recording import builder, current, refuse, reject, retry
@@ -96,7 +97,7 @@ class Buffer:
 
     def scatter(self, indices: Sequence[Node], value: Node, combiner: str | None) -> None:
         self._prepare_write()
-        self._node, self.version = builder().scatter(self.contents(), indices, value, combiner), self.version + 1
+        self._node, self.version = scattered(self.contents(), indices, value, combiner), self.version + 1
 
 
 class Origin(NamedTuple):

@@ -4,18 +4,22 @@ import functools
 import inspect
 import types
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from fuse.tracer import clone, dispatch, externs, membrane, outside, shadows
 from fuse.tracer.array import Array
+from fuse.tracer.call_sites import filtered
 from fuse.tracer.decorated import Decorated
 from fuse.tracer.layout import is_contiguous
 from fuse.tracer.numbers import Traced
 from fuse.tracer.operands import broadcast_into
 from fuse.tracer.ownership import note_views
+from fuse.tracer.present import is_passing
 from fuse.tracer.recording import Abandon, attempt, current, refuse, reject
+from fuse.tracer.signatures import check_signature
 from fuse.tracer.sizes import same_shape
 from fuse.tracer.vectorized import is_vectorized
 
@@ -66,8 +70,12 @@ def call_traced(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     kwargs = {name: membrane.lower(value) for name, value in kwargs.items()}
     if (isinstance(function, np.ufunc) and not function.signature) or is_vectorized(function):
         return membrane.lift(dispatch.call(function, *args, **kwargs))
+    if function in dispatch.IMPLEMENTATIONS:
+        check_signature(function, args, kwargs)
     out = kwargs.pop("out") if "out" in kwargs and _has_out(function) else None
-    result = _fused_or_extern(function, args, kwargs)
+    # What NumPy warns of while it is asked about a call, it must warn of in every call: Python has to make that one.
+    with nullcontext() if is_passing() else filtered("error"):
+        result = _fused_or_extern(function, args, kwargs)
     if out is None:
         note_views(function, args, kwargs, result)
         return membrane.lift(result)
@@ -97,7 +105,7 @@ def _fused_or_extern(function: Any, args: Sequence[Any], kwargs: dict[str, Any])
         try:
             return dispatch.call(function, *args, **kwargs)
         except Abandon:
-            if recording.is_error or recording.is_retried or not externs.can_replace(function, args, kwargs):
+            if recording.is_error or recording.is_retried or not externs.can_replace(function):
                 raise
             recording.refusal = earlier
     return externs.call(function, *args, **kwargs)

@@ -17,18 +17,18 @@ class Globals(UserGlobals):
 
     def __init__(self, real: dict[str, Any], source: Source | None = None) -> None:
         super().__init__(__builtins__={})
-        self._real, self._source = real, source
+        self.real, self._source = real, source
 
     def __missing__(self, name: str) -> Any:
         recording = current()
-        space, key = recording.held(self._real), recording.held(name)
+        space, key = recording.held(self.real), recording.held(name)
         if self._source and not isinstance(self._source, Held):
-            _guard_attribute(self._source, "__globals__", self._real)
-        if name in self._real:
-            value = membrane.admit(self._real[name], recording.apply(operator.getitem, space, key))
+            _guard_attribute(self._source, "__globals__", self.real)
+        if name in self.real:
+            value = membrane.admit(self.real[name], recording.apply(operator.getitem, space, key))
         else:
             recording.guard(Equals(recording.apply(operator.contains, space, key), False))
-            fallback = self._real.get("__builtins__", builtins)
+            fallback = self.real.get("__builtins__", builtins)
             fallback = fallback if type(fallback) is dict else vars(fallback)
             if name not in fallback:
                 reject(f"raises NameError: {name} is not defined")

@@ -10,7 +10,7 @@ import traceback
 import warnings
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -18,13 +18,15 @@ import numpy as np
 
 from fuse.ir import graph as g
 from fuse.ir.call import Apply, Guard, Source
+from fuse.ir.warn import ambient_events, messages, only_warning
 from fuse.tracer import calls, membrane, outside, proxy, reals, statements
 from fuse.tracer.array import Array
 from fuse.tracer.bytecode import scan
+from fuse.tracer.call_sites import filtered
 from fuse.tracer.history import History
 from fuse.tracer.inputs import collect_writes, guard_overlap
 from fuse.tracer.numbers import Traced
-from fuse.tracer.present import Passing, forget_values, is_passing, value_of
+from fuse.tracer.present import Passing, forget_values, is_passing, present_events, value_of
 from fuse.tracer.recording import ACTIVE, Abandon, UserGlobals, attempt, current, refuse, reject
 from fuse.transforms.errors import TransformError
 
@@ -50,6 +52,29 @@ class _Once(Passing):
         self.escaped = reals.Escaped()
         self.error: TransformError | None = None
         """Kept here because a handler of the user's that swallowed it would leave a wrong gradient."""
+        self.ambient = ambient_events()
+        with only_warning():
+            self._caller_errstate: Any = np.geterr()
+        self._watched: dict[g.Node, None] = {}
+        self._given: set[g.CallSite] = set()
+
+    def note_sites(self, node: g.Node) -> None:
+        self._watched[node] = None
+
+    def warn(self) -> None:
+        """Give the warnings of the ops traced since the last time."""
+        nodes, self._watched = self._watched, {}
+        for node in nodes:
+            if isinstance(node, g.Extern):
+                value_of(node)  # The first run gives the warnings that NumPy raises in Python.
+        with filtered("ignore") if any(isinstance(node, g.Extern) for node in nodes) else nullcontext():
+            heard = [entry for node in nodes for entry in present_events(node) if entry[0] not in self._given]
+        self._given.update(site for node in nodes for site in node.sites)
+        for message in messages(heard, self.ambient) or ():
+            warnings.warn_explicit(*message)
+
+    def users_errstate(self) -> np.errstate:
+        return np.errstate(**self._caller_errstate | self.errstate)
 
     def check_limits(self) -> None:
         """There is no other way to answer the call."""
@@ -174,6 +199,7 @@ def tried(traced: Callable[[], Any], function: Any, args: Sequence[Any], kwargs:
             outcome = value_of(check)
             if not isinstance(check, g.Extern | g.Repeat) and not outcome:
                 reject("fails a check on its data")
+        once().warn()
         return reals.bare(result)
     except Abandon as abandon:
         recording.scope.checks.clear()
@@ -198,7 +224,8 @@ def _for_real(function: Any, args: Sequence[Any], kwargs: dict[str, Any], error:
         raise _lasting(error)
     reals.write_back()
     try:
-        result = function(*args, **kwargs)
+        with once().users_errstate():
+            result = function(*args, **kwargs)
     finally:
         if exposed:
             reals.take_array_changes(exposed)

@@ -11,12 +11,14 @@ import numpy as np
 from fuse.ir import ops
 from fuse.ir.graph import Extern
 from fuse.ir.index import Expr, Index, evaluate, hint
+from fuse.ir.interpret_events import listening
 from fuse.ir.interpret_graph import laid_out
 from fuse.ir.ops import DType
 from fuse.tracer import numbers, sizes
 from fuse.tracer.array import Array, Measured, Order, Selection, fresh
+from fuse.tracer.call_sites import extern_sites, filtered, from_users_line, noted
 from fuse.tracer.dispatch import name_of
-from fuse.tracer.known import constant_value
+from fuse.tracer.known import constant_value, known_number
 from fuse.tracer.layout import order_of, stride_order
 from fuse.tracer.marks import marks
 from fuse.tracer.numbers import Number, Traced
@@ -49,7 +51,29 @@ DECLINABLE = {
 }
 """Fused functions and methods that become externs for an unusual argument, by how many leading ones are data."""
 
-_DATA_KEYWORDS = ("where", "initial", "weights", "mean", "min", "max", "a_min", "a_max", "constant_values")
+_DATA_OPERANDS = {
+    **DECLINABLE,
+    2: DECLINABLE[2] + " partition argpartition searchsorted digitize percentile quantile nanpercentile nanquantile "
+    "cov corrcoef isin choose solve convolve correlate",
+    5: "interp",
+    sys.maxsize: "einsum gradient ediff1d",
+}
+"""How many leading arguments are data, if not one. The rest are options, whose values may decide the result's type."""
+_DATA_KEYWORDS = (
+    *("where", "initial", "weights", "mean", "min", "max", "a_min", "a_max", "constant_values", "kth", "v", "sorter"),
+    *("bins", "q", "y", "fweights", "aweights", "test_elements", "to_begin", "to_end", "xp", "fp", "left", "right"),
+)
+_ACCEPT_ANY_LENGTH = (
+    "sort argsort sort_complex median nanmedian percentile quantile nanpercentile nanquantile unwrap i0 vander resize "
+    f"ediff1d cumulative_sum cumulative_prod cov corrcoef qr vector_norm count_nonzero {EXTERNS['numpy.fft']}"
+)
+NEVER_RAISE = {
+    sys.maxsize: "lexsort block multi_dot convolve correlate einsum",
+    3: "interp",
+    2: "searchsorted isin cov corrcoef",
+    1: f"partition argpartition digitize det slogdet {_ACCEPT_ANY_LENGTH} {DECLINABLE[1]}",
+}
+"""By how many leading arguments can hold any values at all, once the call has been accepted for their shapes."""
 
 _LESSER_LENGTH = ("linalg.qr", "linalg.svd", "linalg.svdvals")
 """A result's length is the lesser of two, which no rehearsal would show."""
@@ -75,15 +99,11 @@ def _is_listed(function: Any, table: dict[str, str]) -> bool:
     )
 
 
-def can_replace(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    """Whether an extern can stand for a call of a fused function: no array's value may decide the result's shape."""
+def can_replace(function: Any) -> bool:
+    """Whether an extern can stand for a call of a fused function."""
     name = getattr(function, "__name__", "")
-    count = next((count for count, names in DECLINABLE.items() if name in names.split()), 0)
-    if not count or function not in (getattr(np, name), getattr(np.ndarray, name, None)):
-        return False
-    options: list[Array] = []
-    _template([*args[count:], *(value for key, value in kwargs.items() if key not in _DATA_KEYWORDS)], options)
-    return all(a.dtype.kind == "f" or constant_value(a) is not None for a in options)
+    is_listed = any(name in names.split() for names in DECLINABLE.values())
+    return is_listed and function in (getattr(np, name), getattr(np.ndarray, name, None))
 
 
 class _Slot(int):
@@ -92,17 +112,17 @@ class _Slot(int):
     convert: Callable[[Any], Any]
 
 
-def _has_slot(template: Any) -> bool:
+def _slots(template: Any) -> list[_Slot]:
     if type(template) is slice:
-        return _has_slot((template.start, template.stop, template.step))
+        return _slots((template.start, template.stop, template.step))
     items = template.values() if type(template) is dict else template if type(template) in (list, tuple) else ()
-    return type(template) is _Slot or any(map(_has_slot, items))
+    return [template] if type(template) is _Slot else [slot for item in items for slot in _slots(item)]
 
 
 def _filler(template: Any) -> Callable[[Sequence[Any]], Any]:
     """The function that puts operands in the template's slots. It runs in every call, so it skips what has none."""
     kind = type(template)
-    if not _has_slot(template):
+    if not _slots(template):
         return lambda _: template
     if kind is _Slot:
         convert = template.convert
@@ -114,7 +134,7 @@ def _filler(template: Any) -> Callable[[Sequence[Any]], Any]:
         items = _filler(list(template.values()))
         return lambda values: dict(zip(template, items(values)))
     count = next((k for k, item in enumerate(template) if not _is_plain(item, k)), len(template))
-    if kind is tuple and not _has_slot(rest := template[count:]):
+    if kind is tuple and not _slots(rest := template[count:]):
         return lambda values: (*values[:count], *rest)
     fillers = list(map(_filler, template))
     return lambda values: kind([fill(values) for fill in fillers])
@@ -125,18 +145,22 @@ def _is_plain(item: Any, place: int) -> bool:
     return type(item) is _Slot and item == place and item.convert is np.asarray
 
 
-def _template(value: Any, operands: list[Array]) -> Any:
+def _template(value: Any, operands: list[Array], is_option: bool = False) -> Any:
     """The arguments with a slot for each array and float, which go to `operands`. Ints may decide shapes."""
     if type(value) is dict:
-        return {name: _template(item, operands) for name, item in value.items()}
+        return {name: _template(item, operands, is_option) for name, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_template(item, operands) for item in value)
+        return type(value)(_template(item, operands, is_option) for item in value)
     if type(value) is slice:
         return slice(*_template((value.start, value.stop, value.step), operands))
     if isinstance(value, Expr):
         return sizes.pin(value)
     if isinstance(value, Number) and value.kind is int:
         return numbers.pin(value)
+    if is_option and isinstance(value, Array) and value.dtype.kind in "biu" and constant_value(value) is None:
+        if value.shape or (number := known_number(value)) is None:
+            refuse("passes NumPy an option that comes from an array")
+        value = from_real(np.array(numbers.pin(number), value.dtype)[() if value.scalar else ...])
     if isinstance(value, Array | Selection | Number | Measured):
         slot = _Slot(len(operands))
         operands.append(as_array(value))
@@ -154,22 +178,47 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Trace a call whose results are new arrays, or a tuple of them."""
     if marks().differentiated and function in DIFFERENTIABLE and (result := _differentiable(function, args, kwargs)):
         return result
-    name, operands = name_of(function).removeprefix("numpy."), list[Array]()
-    positional, named = (_filler(_template(part, operands)) for part in (args, kwargs))
+    name, operands, count = name_of(function).removeprefix("numpy."), list[Array](), _data_operands(function)
+    given = (*_template(args[:count], operands), *_template(args[count:], operands, is_option=True))
+    keywords = {key: _template(value, operands, key not in _DATA_KEYWORDS) for key, value in kwargs.items()}
+    positional, named, caller = _filler(given), _filler(keywords), from_users_line()
     is_method = getattr(function, "__objclass__", None) is np.ndarray
 
     def run(*values: Any) -> Any:
         args, kwargs = positional(values), named(values)
         if is_method:
-            return attempt(getattr(args[0], function.__name__), *args[1:], **kwargs)  # It may be a scalar's.
-        return attempt(function, *args, **kwargs)
+            return attempt(caller, getattr(args[0], function.__name__), args[1:], kwargs)  # It may be a scalar's.
+        return attempt(caller, function, args, kwargs)
 
     constants = [constant_value(a) for a in operands]
     if all(value is not None for value in constants):
-        return _admit_result(_rehearse(name, run, operands, constants))
+        with listening() as heard:
+            result = _rehearse(name, run, operands, constants)
+        if not (heard and extern_sites()):
+            return _admit_result(result)
     if _is_listed(function, CONSTANT_ONLY):
         refuse(f"calls {name_of(function)} on values that change, and the shape of its result may depend on them")
-    return _extern(name, run, operands, constants)
+    with filtered("ignore"):
+        return _extern(name, run, operands, constants, _may_raise(function, given, operands, constants))
+
+
+def _data_operands(function: Any) -> int:
+    name = getattr(function, "__name__", "")
+    counts = (count for count, names in _DATA_OPERANDS.items() if name in names.split())
+    return function.nin if isinstance(function, np.ufunc) else next(counts, 1)
+
+
+def _may_raise(function: Any, args: Sequence[Any], operands: Sequence[Array], constants: Sequence[Any]) -> bool:
+    """Whether a call could raise though its rehearsal does not, and so must run even if only its shape is used."""
+    name = getattr(function, "__name__", "")
+    if isinstance(function, np.ufunc):
+        libraries = (getattr(sys.modules.get(library), name, None) for library in ("numpy", "scipy.special"))
+        return bool(function.signature) or not any(function is listed for listed in libraries)
+    varying = [place for place, value in enumerate(constants) if value is None]
+    if any(isinstance(length, Expr) for a in operands for length in a.shape):
+        return name not in _ACCEPT_ANY_LENGTH.split() or varying != [0]
+    count = next((count for count, names in NEVER_RAISE.items() if name in names.split()), 0)
+    return not set(varying) <= set(_slots(args[:count]))
 
 
 def _differentiable(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -184,11 +233,11 @@ def update(name: str, function: Any, target: Array, /, *args: Any, **kwargs: Any
     """Trace a call that changes only its first argument. NumPy works on a copy, which is then stored."""
     target.check_writeable()
     operands: list[Array] = []
-    fill = _filler(_template(((target, *args), kwargs), operands))
+    fill, caller = _filler(_template(((target, *args), kwargs), operands)), from_users_line()
 
     def run(first: ops.Array, *values: ops.Array) -> ops.Array:
         args, kwargs = fill((np.array(first, order="C"), *values))
-        function(*args, **kwargs)
+        caller(function, args, kwargs)
         changed: ops.Array = args[0]
         return changed
 
@@ -196,9 +245,11 @@ def update(name: str, function: Any, target: Array, /, *args: Any, **kwargs: Any
     target.store(builder().result(extern, 0, target.dtype, target.shape, range(target.ndim)))
 
 
-def _node(name: str, run: Callable[..., Any], operands: Sequence[Array]) -> Extern:
-    extern = builder().extern(name, ops.quietly(run), [a.node for a in operands])
-    current().scope.checks[extern] = None
+def _node(name: str, run: Callable[..., Any], operands: Sequence[Array], may_raise: bool = True) -> Extern:
+    extern = builder().extern(name, ops.quietly(run), [a.node for a in operands], extern_sites())
+    if may_raise:
+        current().scope.checks[extern] = None
+    noted(extern)
     return extern
 
 
@@ -242,7 +293,7 @@ class _Expected(NamedTuple):
         return tuple(n if isinstance(n, int) else operands[n[0]].shape[n[1]] for n in self.lengths)
 
 
-def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants: list[Any]) -> Any:
+def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants: list[Any], may_raise: bool) -> Any:
     try:
         example = _rehearse(name, run, operands, constants)
     except Exception:
@@ -257,7 +308,7 @@ def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants
         lengths = [list(part.shape) for part in parts]
         _pin_lengths(operands)
     expected = [_Expected(as_dtype(part.dtype), order_of(part), found) for part, found in zip(parts, lengths)]
-    extern = _node(name, run, operands)
+    extern = _node(name, run, operands, may_raise)
     results = [
         fresh(builder().result(extern, k, e.dtype, e.shape(operands), e.order), e.order, isinstance(part, np.generic))
         for k, (e, part) in enumerate(zip(expected, parts))

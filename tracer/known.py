@@ -1,6 +1,7 @@
 """The values of traced arrays that Python may see, because no array from outside went into them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 
 from fuse.ir import ops
 from fuse.ir.builder import uniform_value
-from fuse.ir.graph import Constant, Empty, Extern, Graph, Input, Iota, Mark, Node, Output, Repeat, View
+from fuse.ir.graph import Constant, Empty, Extern, Input, Iota, Mark, Node, Repeat, View, ancestors
 from fuse.ir.index import Counter, Symbol, atoms, hint, product
-from fuse.ir.interpret_graph import interpret
+from fuse.ir.interpret_events import events_of
+from fuse.ir.interpret_graph import evaluate_node
 from fuse.tracer.array import Array
 from fuse.tracer.numbers import Number, compute, from_size, pin_until_changed
 from fuse.tracer.present import guessed, is_passing, value_of
@@ -43,9 +45,16 @@ def _leaves(root: Node) -> tuple[list[Input], list[Symbol]] | None:
 
 
 def _run(node: Node, slots: Sequence[int] = (), names: Sequence[str] = (), *values: Any) -> ops.Array:
+    """Raises where NumPy would warn, since nothing here can."""
     inputs: Any = dict(zip(slots, values))
-    graph = Graph((Output(node, tuple(range(len(node.shape)))),))
-    return interpret(graph, inputs, dict(zip(names, values[len(slots) :])))[0]
+    symbols, known = dict(zip(names, values[len(slots) :])), dict[Node, Any]()
+    with np.errstate(all="ignore"):
+        for part in ancestors([node]):
+            args = [known[arg] for arg in part.args]
+            known[part] = evaluate_node(part, args, inputs, symbols)
+            if part.sites and any(events for _, events, _ in events_of(part, args, known[part], symbols)):
+                raise FloatingPointError("NumPy warns of a value that Python needs")
+    return np.array(known[node], order="C")
 
 
 def _run_item(*args: Any) -> Any:
@@ -59,7 +68,9 @@ def constant_value(a: Array) -> ops.Array | None:
         return node.value
     if node.dtype.kind in "biu" and is_passing():
         return np.array(value_of(node))
-    return _run(node) if _leaves(node) == ([], []) else None
+    with suppress(FloatingPointError):
+        return _run(node) if _leaves(node) == ([], []) else None
+    return None
 
 
 def known_number(a: Array) -> Any:

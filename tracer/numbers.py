@@ -13,6 +13,7 @@ from fuse.ir.graph import Node
 from fuse.ir.index import Expr, Index, counters, hint, terms
 from fuse.ir.ops import INT64, DType
 from fuse.tracer import sizes
+from fuse.tracer.call_sites import watched_cast
 from fuse.tracer.recording import attempt, builder, current, refuse, reject
 
 PYTHON_NUMBERS = (bool, int, float, complex)
@@ -173,7 +174,12 @@ def fits(number: Any, dtype: DType) -> bool:
 def as_node(number: Any, dtype: DType) -> Node:
     """A Python number converted as NumPy converts it: an int that does not fit is an error."""
     if not isinstance(number, Number):
-        return builder().constant(attempt(np.array, number, dtype))
+        value = attempt(np.array, number, dtype)
+        is_overflow = dtype.kind in "fc" and not np.isfinite(value)
+        wide = (
+            builder().constant(number, np.dtype(complex if type(number) is complex else float)) if is_overflow else None
+        )
+        return watched_cast(wide, dtype, is_own_call=True) if wide else builder().constant(value)
     if number.kind is complex and dtype.kind != "c":
         refuse(f"converts a complex number to {dtype}")
     if dtype.kind in "iu":
@@ -181,12 +187,13 @@ def as_node(number: Any, dtype: DType) -> Node:
         if not fits(number, dtype):
             reject(f"a Python integer is out of bounds for {dtype}")
     if number.size is not None:
-        return builder().cast(builder().iota((), number.size), dtype)
+        return watched_cast(builder().iota((), number.size), dtype, is_own_call=True)
     value, source = with_source(number)
     carrier = dtype if dtype.kind in "iu" else np.dtype(complex if number.kind is complex else float)
     if number.kind is not float:
         value, source = current().evaluate(float if carrier.kind == "f" else carrier.type, (value, source))
-    return builder().cast(current().scope.imported(current().scalar_input(value, source, carrier)), dtype)
+    node = current().scope.imported(current().scalar_input(value, source, carrier))
+    return watched_cast(node, dtype, is_own_call=True)
 
 
 def default_dtype(number: Any) -> DType:

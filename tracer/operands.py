@@ -8,9 +8,11 @@ import numpy as np
 from fuse.ir import ops
 from fuse.ir.graph import Node
 from fuse.ir.index import Expr, Index, Shape
+from fuse.ir.interpret_events import listening
 from fuse.ir.ops import DType
 from fuse.tracer import numbers, sizes
 from fuse.tracer.array import Array, Measured, Selection, computed, fresh, require
+from fuse.tracer.call_sites import watched_cast
 from fuse.tracer.known import as_number
 from fuse.tracer.layout import order_of
 from fuse.tracer.numbers import PYTHON_NUMBERS, Number, Traced, is_number, kind_of
@@ -66,7 +68,9 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
     if not isinstance(value, list | tuple | range):
         refuse(f"uses a {kind_of(value).__name__} as an array")
     if _is_plain(value):
-        return from_real(attempt(np.array, value, dtype))
+        with listening() as heard:
+            real = attempt(np.array, value, dtype)
+        return from_real(real) if not heard else refuse(f"converts numbers that {dtype} cannot hold")
     parts = [as_array(item, dtype) for item in value]
     if not all(sizes.same_shape(part.shape, parts[0].shape) for part in parts):
         reject("makes an array from sequences of different lengths")
@@ -95,7 +99,7 @@ def convert(value: Any, dtype: DType) -> Node:
         return numbers.as_node(value, dtype)
     if value.dtype.kind == "c" and dtype.kind not in "cb":
         refuse("discards the imaginary part of a complex array")
-    return builder().cast(value.node, dtype)
+    return watched_cast(value.node, dtype)
 
 
 def assigned(a: Array, dtype: DType, checked: str = "i") -> Node:

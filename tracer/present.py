@@ -10,7 +10,9 @@ import numpy as np
 from fuse.ir import graph as g
 from fuse.ir import ops
 from fuse.ir.index import Axis, compose, hint, stride
+from fuse.ir.interpret_events import events_of
 from fuse.ir.interpret_graph import evaluate_node
+from fuse.ir.warn import Heard
 from fuse.tracer.recording import Recording, builder, current, describe, reject
 from fuse.transforms.matrices import is_contraction, is_product
 
@@ -92,6 +94,20 @@ def value_of(root: g.Node) -> Any:
         if not is_product(node):
             known[node] = value(node)
     return value(root)
+
+
+def present_events(node: g.Node) -> Heard:
+    """The terms of a contraction are too many to compute, and so are looked at only after a result that shows one."""
+    if is_product(node) and all(site.name != "multiply" for site in node.sites):
+        return []
+    if is_contraction(node) and not np.isfinite(value_of(node)).all():
+        return _events_of(node.args[0]) + _events_of(node)
+    return [] if is_contraction(node) else _events_of(node)
+
+
+def _events_of(node: g.Node) -> Heard:
+    symbols = {symbol.name: symbol.hint for symbol in current().symbols.values()}
+    return events_of(node, [value_of(arg) for arg in node.args], value_of(node), symbols)
 
 
 def _window(node: g.View, source: ops.Array) -> ops.Array | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import sys
 import time
@@ -43,6 +44,8 @@ class Abandon(BaseException):
 class UserGlobals(dict[str, Any]):
     """The globals of a traced function. A frame that has them is the user's."""
 
+    real: dict[str, Any]
+
 
 def user_frame(below: FrameType | None = None) -> FrameType | None:
     frame = below.f_back if below else sys._getframe(1)
@@ -63,6 +66,16 @@ class Found(NamedTuple):
     value: Any
     source: Source
     stand_in: Any
+
+
+class Reporting(NamedTuple):
+    """How NumPy would warn of the ops that are being traced."""
+
+    name: str | None = ""
+    """That of the call which they are part of; empty if each is a call of its own, and None if NumPy is silent."""
+    order: int = 0
+    mask: Node | None = None
+    """Where NumPy computes them, if not everywhere."""
 
 
 Purpose = Literal["call", "patient", "segment"]
@@ -90,6 +103,9 @@ class Recording:
         self.found: dict[Source, Found] = {}
         self.found_by_id: dict[int, Found] = {}
         self.compares_identity = False
+        self.errstate: dict[str, str] = {}
+        """What the function's own `np.errstate` blocks have set."""
+        self.reporting, self.call_numbers = Reporting(), itertools.count()
         self.is_error = self.is_long = False
         self.is_local = False
         """Whether a refusal now would be due to a step of the function."""
@@ -102,6 +118,9 @@ class Recording:
     def locate(self) -> Line:
         frame = user_frame()
         return Line(frame.f_code.co_filename, frame.f_lineno) if frame else self._line
+
+    def note_sites(self, node: Node) -> None:
+        """The node may warn. Its program sees to that."""
 
     def check_limits(self) -> None:
         nodes, guards = self.closed_nodes + len(self.scope.builder), len(self.guards)

@@ -230,19 +230,31 @@ def _converting(kind: type, /, *args: Any) -> Any:
 SHADOWS.update({kind: functools.partial(_converting, kind) for kind in (int, float, complex)})
 
 
-class _Quietly:
-    """An `errstate` that at most warns, which kernels never do."""
+class _Errstate:
+    """One that only warns or ignores, which the sites of the ops inside it record."""
+
+    def __init__(self, settings: dict[str, str]) -> None:
+        self._settings = settings
 
     def __enter__(self) -> None:
-        return None
+        if hasattr(self, "_outer"):
+            reject("enters an np.errstate twice")
+        self._outer = current().errstate
+        current().errstate = self._outer | self._settings
 
     def __exit__(self, *exception: object) -> None:
-        return None
+        current().errstate = self._outer
+
+    def __call__(self, function: Any) -> Any:
+        refuse("decorates a function with np.errstate")
 
 
 @_shadow(np.errstate)
-def _errstate(**settings: Any) -> _Quietly:
+def _errstate(**settings: Any) -> _Errstate:
     if any(type(action) is not str or action not in ("ignore", "warn") for action in settings.values()):
         refuse("asks np.errstate to act on floating-point errors")
     attempt(np.errstate, **settings)
-    return _Quietly()
+    chosen = dict.fromkeys(np.geterr() if "all" in settings else (), settings.pop("all", "")) | settings
+    if chosen.get("under") == "warn":
+        refuse("asks np.errstate to report underflow")
+    return _Errstate(chosen)

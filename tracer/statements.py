@@ -56,12 +56,12 @@ class _Link:
 class _Globals(UserGlobals):
     def __init__(self, real: dict[str, Any]) -> None:
         super().__init__(__builtins__={"__import__": self._import})
-        self._real = real
+        self.real = real
         self.links: dict[str, _Link] = {}
 
     def link(self, name: str) -> None:
         if name not in self.links:
-            self.links[name] = _Link((self._real, name), (self, name))
+            self.links[name] = _Link((self.real, name), (self, name))
 
     def __missing__(self, name: str) -> Any:
         with effects.refusals_as_errors():
@@ -69,7 +69,7 @@ class _Globals(UserGlobals):
             return self[name] if name in self else reals.admitted(vars(builtins)[name])
 
     def _import(self, name: str, _globals: Any, _locals: Any, names: Any, level: int) -> Any:
-        return reals.admitted(__import__(name, self._real, None, names, level))
+        return reals.admitted(__import__(name, self.real, None, names, level))
 
 
 class _Survey(NamedTuple):

@@ -101,9 +101,7 @@ def _finished(start: int, roots: Sequence[g.Node], aliases: Mapping[g.Node, g.No
     scope, rewriter = current().scope, Rewriter(builder(), depth=_depth())
     if is_passing():
         return rewriter  # The marks are only copies, and the values computed so far stay useful.
-    # A product cannot fail, so it need not run if only its derivative is used.
-    old = [check for check in scope.checks if check.serial >= start]
-    kept = [check for check in old if not (isinstance(check, g.Extern) and check.name == "matmul")]
+    kept = [check for check in scope.checks if check.serial >= start]
     rewriter.run(_since(start, [*roots, *kept, *aliases.values()]), aliases, by_blas_if_large)
     new = [rewriter[check] for check in kept] + g.fallible(_since(start, (rewriter[root] for root in roots)))
     scope.checks = dict.fromkeys([*(check for check in scope.checks if check.serial < start), *new])

@@ -12,6 +12,7 @@ from fuse.ir import ops
 from fuse.ir.graph import Node
 from fuse.ir.ops import DType, UserOp
 from fuse.tracer.array import Array
+from fuse.tracer.call_sites import extern_sites, watched
 from fuse.tracer.numba_code import Code, extract
 from fuse.tracer.numbers import Number, kind_of
 from fuse.tracer.recording import attempt, builder, current, refuse
@@ -66,7 +67,6 @@ def call_loop(function: Any, operands: Sequence[Node], active: Node, types: Sequ
     if not code.is_pure:
         refuse(f"calls {name}, whose Numba code may have effects or read memory that changes")
 
-    @np.errstate(all="ignore")
     def run(*values: Any) -> ops.Array:
         *args, where = np.broadcast_arrays(*values)
         out = np.zeros(where.shape, types[-1])
@@ -77,7 +77,7 @@ def call_loop(function: Any, operands: Sequence[Node], active: Node, types: Sequ
         return out
 
     if code.text is not None:
-        return graph.map(UserOp(name, code.text, run, code.cost), [*operands, active], types[-1])
-    extern = graph.extern(name, lambda *values: (run(*values),), [*operands, active])
+        return watched(UserOp(name, code.text, run, code.cost), [*operands, active], types[-1])
+    extern = graph.extern(name, lambda *values: (run(*values),), [*operands, active], extern_sites())
     current().scope.checks[extern] = None
     return graph.result(extern, 0, types[-1], active.shape, range(len(active.shape)))

@@ -56,7 +56,7 @@ class Batcher:
         match node:
             case g.Extern() if not matrices.is_stacked(node):
                 function = partial(_for_each, node.function, [arg in self.batched for arg in node.args])
-                return b.extern(node.name, function, [self.either(arg) for arg in node.args])
+                return b.extern(node.name, function, [self.either(arg) for arg in node.args], node.sites)
             case g.Result():
                 extern = self.batched[node.args[0]]
                 assert isinstance(extern, g.Extern)
@@ -70,7 +70,7 @@ class Batcher:
             case g.Mark() if node.is_example:
                 return b.mark(args[0], is_example=True)
             case g.Map():
-                return b.map(node.op, args, node.dtype)
+                return b.map(node.op, args, node.dtype, node.sites)
             case g.View():
                 example, *at = positions(shape)
                 return b.view(args[0], shape, [example, *compose(node.index, at)])
@@ -80,13 +80,13 @@ class Batcher:
                 return b.gather(args[0], [b.iota(shape, positions(shape)[0]), *args[1:]])
             case g.Scatter():
                 examples = b.iota(args[1].shape, positions(args[1].shape)[0])
-                return b.scatter(args[0], [examples, *args[2:]], args[1], node.combiner)
+                return b.scatter(args[0], [examples, *args[2:]], args[1], node.combiner, node.sites)
             case g.Reduce():
-                return b.reduce(node.combiner, args[0], [axis + 1 for axis in node.axes])
+                return b.reduce(node.combiner, args[0], [axis + 1 for axis in node.axes], node.sites)
             case g.Scan():
-                return b.scan(node.combiner, args[0], node.axis + 1)
+                return b.scan(node.combiner, args[0], node.axis + 1, node.sites)
             case g.Extern():
-                return b.extern(node.name, node.function, args)
+                return b.extern(node.name, node.function, args, node.sites)
         raise TypeError(type(node))
 
     def _repeat(self, node: g.Repeat) -> g.Node:

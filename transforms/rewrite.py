@@ -67,7 +67,7 @@ class Rewriter:
             case g.Mark():
                 return b.mark(args[0], node.is_example, node.tag)
             case g.Map():
-                return b.map(node.op, args, node.dtype)
+                return b.map(node.op, args, node.dtype, node.sites)
             case g.View():
                 return b.view(args[0], shape, [self._index(part, shape) for part in node.index])
             case g.Concat():
@@ -75,13 +75,13 @@ class Rewriter:
             case g.Gather():
                 return b.gather(args[0], args[1:])
             case g.Scatter():
-                return b.scatter(args[0], args[2:], args[1], node.combiner)
+                return b.scatter(args[0], args[2:], args[1], node.combiner, node.sites)
             case g.Reduce():
-                return b.reduce(node.combiner, args[0], node.axes)
+                return b.reduce(node.combiner, args[0], node.axes, node.sites)
             case g.Scan():
-                return b.scan(node.combiner, args[0], node.axis)
+                return b.scan(node.combiner, args[0], node.axis, node.sites)
             case g.Extern():
-                return b.extern(node.name, node.function, args)
+                return b.extern(node.name, node.function, args, node.sites)
             case g.Result():
                 assert isinstance(args[0], g.Extern)
                 return b.result(args[0], node.position, node.dtype, shape, node.order)

@@ -11,3 +11,7 @@ class Complex(NamedTuple):
 
 
 Number: TypeAlias = Value | Complex
+
+
+def parts_of(number: Number) -> list[Value]:
+    return list(number) if isinstance(number, Complex) else [number]

@@ -25,7 +25,7 @@ from fuse.codegen.scalar.integers import repeated_product
 from fuse.codegen.scalar.pairs import Pair
 from fuse.codegen.scalar.rarities import any_outside
 
-_FEW_ROUNDINGS = {-3, -2, -1.5, -1, -0.5, 1, 1.5, 2, 2.5, 3, 4}
+_FEW_ROUNDINGS = {-3, -2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 2.5, 3, 4}
 """The exponents for which the errors of `_by_products` add up to less than 3 ULP."""
 _MOST_FACTORS = 64
 
@@ -57,8 +57,6 @@ def _by_products(x: Value, exponent: float) -> Value:
 def _constant_power(x: Value, exponent: float) -> Value | None:
     if exponent == 0:
         return x.like(1)
-    if exponent == 0.5:
-        return sqrt(x)  # As in NumPy, also for -0 and -inf, where C's pow differs.
     if exponent in _FEW_ROUNDINGS:
         return _by_products(x, exponent)
     if abs(exponent) > _MOST_FACTORS or exponent % 0.5 != 0:

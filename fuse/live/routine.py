@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from fuse.compiler import Cause, describe_failure
 from fuse.ir.call import Apply, Equals, Guard, Held, Trace
 from fuse.ir.graph import Graph, Line
-from fuse.ir.program import Call, Check
+from fuse.ir.program import Failure
 from fuse.live.callee import Callee
 from fuse.live.driver import TABLE, UNBOUND, Exit, Offer, Resume, driver_code
 from fuse.live.excerpt import WORKING, Excerpt, Stop, is_traceable, variables_of
@@ -151,7 +151,7 @@ class Segment(Dispatcher):
             return traced if pays else _declining(for_sizes_like_these(traced.guards))
         return None
 
-    def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:
+    def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Failure | None) -> Any:
         self._failures += 1
         if self._failures > FREE_FAILURES + self.counted_calls // 4:
             try:
@@ -160,7 +160,7 @@ class Segment(Dispatcher):
                 self.routine.give_up(fault)
         return None
 
-    def _leave_to_python(self, cause: Call | Check | None) -> None:
+    def _leave_to_python(self, cause: Failure | None) -> None:
         routine = self.routine
         failure = describe_failure(cause, routine.flow.line(self.entry))
         with LLVM_LOCK:

@@ -24,7 +24,7 @@ def is_register(operand: Operand) -> bool:
 
 
 class Assembler:
-    """Every instruction runs, so whatever has been computed once can be used until its loop ends."""
+    """Whatever has been computed once can be used until the loop or the skip that it is in ends."""
 
     def __init__(self) -> None:
         self.words = [0] * len(HEADER)
@@ -62,14 +62,29 @@ class Assembler:
     def repeat(self, counter: Counter) -> Iterator[None]:
         """Run the code written inside for each value of the counter."""
         trips, mark = self.size(counter.trips), self.own("PyLong_FromSsize_t", 0)
-        outer = self.atoms, self._known, self._sizes
         trip = self.compute(Op.MULTIPLY_ADD, 0, 0, 0)
-        self.atoms, self._known, self._sizes = {**self.atoms, counter: trip}, dict(self._known), dict(self._sizes)
-        start, outcome = len(self.words), self._outcome
-        yield
-        self.on_failure(outcome)
+        start = len(self.words)
+        with self._scope():
+            self.atoms[counter] = trip
+            yield
         self.emit(Op.RELEASE, mark - REGISTER)
         self.emit(Op.AGAIN, trip - REGISTER, trips, (len(self.words) - start) * WORD)
+
+    @contextmanager
+    def when(self, condition: Operand) -> Iterator[None]:
+        """Run the code written inside unless the condition is zero."""
+        self.emit(Op.SKIP_UNLESS, condition, 0)
+        start = len(self.words)
+        with self._scope():
+            yield
+        self.words[start - 1] = (len(self.words) - start) * WORD
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        outer, outcome = (self.atoms, self._known, self._sizes), self._outcome
+        self.atoms, self._known, self._sizes = dict(self.atoms), dict(self._known), dict(self._sizes)
+        yield
+        self.on_failure(outcome)
         self.atoms, self._known, self._sizes = outer
 
     def on_failure(self, outcome: int) -> None:

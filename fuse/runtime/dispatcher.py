@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy import int64, zeros  # Bound now: native code would write into whatever a patched `np.zeros` gave.
 
-from fuse.ir.program import Call, Check
+from fuse.ir.program import Failure
 from fuse.runtime import library
 from fuse.runtime.entry import CALLS, KERNEL_CALLS, MISSED, DispatchState, Entry, dispatch, run_entries
 from fuse.runtime.interpreter import LAST_USED
@@ -86,7 +86,7 @@ class Dispatcher(DispatchState):
         """Answer a call to which no variant applies."""
         return self._function(*args, **kwargs)
 
-    def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Call | Check | None) -> Any:
+    def abandoned(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: Failure | None) -> Any:
         """Answer a call in which a step failed, or, with no cause, one under an `np.errstate` that kernels ignore."""
         return self._function(*args, **kwargs)
 

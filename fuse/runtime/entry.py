@@ -9,7 +9,9 @@ import numpy as np
 
 from fuse.codegen.builder import Value
 from fuse.internals import ARRAY_DATA, OBJECT_TYPE, PAYLOAD, TUPLE_ITEMS, slot
+from fuse.ir.events import EXCEPTIONS
 from fuse.ir.ops import Array
+from fuse.ir.warn import ambient_events
 from fuse.runtime.capi import EQUALITY, ERRSTATE, NONE, call_python, imported, new_tuple, shared
 from fuse.runtime.interpreter import ABANDON, CHOOSER, KERNEL_COUNT, LAST_USED, MISS, RAISE, REFUSE, interpret
 from fuse.runtime.native import WORD, Code, Import, Routine, Variable
@@ -53,14 +55,15 @@ def _hand_over(dispatcher: Any, method: str, values: tuple[Any, ...], keywords: 
 
 
 @functools.lru_cache(maxsize=8)
-def _only_warns(errstate: object) -> bool:
-    """Whether the current floating-point error state, of which NumPy makes a new object for each, is harmless."""
-    return set(np.geterr().values()) <= {"ignore", "warn"}
+def _warned_of(errstate: object) -> int:
+    """The events that the error state, a new object for each setting, warns of; -1 if it asks more of kernels."""
+    settings = np.geterr()
+    return int(ambient_events()) if settings["under"] == "ignore" and {*settings.values()} <= {"ignore", "warn"} else -1
 
 
-_HAND_OVER, _ONLY_WARNS = imported("python_hand_over", _hand_over), imported("only_warns", _only_warns)
+_HAND_OVER, _WARNED_OF = imported("python_hand_over", _hand_over), imported("warned_of", _warned_of)
 _MISS, _ABANDONED = imported("miss", "miss"), imported("abandoned", "abandoned")
-_TRUE, _NO_KEYWORDS, _MISSED = imported("true", True), imported("no_keywords", ()), imported("missed", MISSED)
+_NO_KEYWORDS, _MISSED = imported("no_keywords", ()), imported("missed", MISSED)
 
 
 _TAIL_CALL, _NO_TEXT = imported("tail_call", TailCall), imported("no_text", b"")
@@ -116,24 +119,25 @@ def hand_over(code: Code, dispatcher: Value, method: Value, call: Value, cause: 
     return result
 
 
-def _check_errstate(code: Code, dispatcher: Value, call: Value) -> None:
+def _check_errstate(code: Code, dispatcher: Value, call: Value) -> Value:
     found = Variable(code, 0)
     code.return_if(code.status("PyContextVar_Get", ERRSTATE, NONE, found.address).ne(0))
     state = found.get()
-    (verdict,) = code.replace_when(
-        state.ne(code.word(NONE)), [code.word(_TRUE)], lambda: [_ask_python(code, state)], rare=True
+    (events,) = code.replace_when(
+        state.ne(code.word(NONE)), [code.word(EXCEPTIONS.value)], lambda: [_ask_python(code, state)], rare=True
     )
     code.c("Py_DecRef", state)
-    with code.when(verdict.ne(code.word(_TRUE)), rare=True):
-        code.return_if(verdict.eq(0))
+    with code.when(events < 0, rare=True):
+        code.return_if(code.c("PyErr_Occurred").ne(0))
         code.ret(hand_over(code, dispatcher, _ABANDONED, call, NONE))
+    return events
 
 
 def _ask_python(code: Code, state: Value) -> Value:
-    verdict = call_python(code, _ONLY_WARNS, state)
-    # A bool outlives any reference to it.
-    code.c("Py_DecRef", verdict)
-    return verdict
+    answer = call_python(code, _WARNED_OF, state)
+    (events,) = code.replace_when(answer.ne(0), [code.word(-1)], lambda: [code.c("PyLong_AsSsize_t", answer)], False)
+    code.c("Py_DecRef", answer)
+    return events
 
 
 def _chosen(code: Code, chooser: Value, plain: Value) -> list[Value]:
@@ -144,7 +148,7 @@ def _chosen(code: Code, chooser: Value, plain: Value) -> list[Value]:
 @Routine
 def try_entries(code: Code, dispatcher: Value, entries: Value, call: Value) -> Value:
     """The answer of the first entry that applies, null with an exception set, or `MISS`."""
-    _check_errstate(code, dispatcher, call)
+    ambient = _check_errstate(code, dispatcher, call)
     arguments, positional, keywords = code.fields(call, 3)
     with code.each(code.get(entries, PAYLOAD)) as k:
         variant, array, count, names = code.fields(code.get(entries, k * WORD + TUPLE_ITEMS) + TUPLE_ITEMS, 4)
@@ -154,7 +158,7 @@ def try_entries(code: Code, dispatcher: Value, entries: Value, call: Value) -> V
             code.return_if(equal < 0)
             code.jump_if(equal.eq(0), "other")
         words = code.get(array, ARRAY_DATA)
-        outcome = interpret(code, words, arguments)
+        outcome = interpret(code, words, arguments, ambient)
         code.jump_if(outcome.eq(MISS), "other")
         code.return_if(outcome.eq(RAISE))
 

@@ -1,4 +1,4 @@
-"""A native register machine that runs a variant: code with counted loops, that any instruction may fail out of.
+"""A native register machine that runs a variant: code with loops and skips, that any instruction may fail out of.
 
 Code is an array of words: a header, then instructions. An instruction is its opcode, the number of the
 register that it sets if it sets one, and its operands. An operand is a number, or `REGISTER + k` for the
@@ -16,8 +16,8 @@ REGISTER = -(1 << 63)
 NUMBER_LIMIT = 1 << 62
 """Numbers in code are smaller than this in magnitude, which tells them from registers."""
 
-ARGUMENTS, FRAME = REGISTER, REGISTER + 1
-"""The registers that start with the address of the call's arguments and of the registers, aligned to 64."""
+ARGUMENTS, AMBIENT, FRAME = range(REGISTER, REGISTER + 3)
+"""These start with the call's arguments, the events that its `np.errstate` warns of, and the registers' address."""
 STACK_REGISTERS = 1024
 
 HEADER = range(4)
@@ -57,6 +57,10 @@ class Op(IntEnum):
     """`status, function, a, b, c, d`: fails unless the C function returns that `int`."""
     ON_FAILURE = auto()
     """`outcome`: what failing means from here on; at first it is `MISS`."""
+    ON_ABANDON = auto()
+    """`function, object`: what to call with what, if the run is abandoned from here on."""
+    SKIP_UNLESS = auto()
+    """`condition, distance`: goes forward so many bytes if the condition is zero."""
     RETURN = auto()
     """`object`."""
 
@@ -88,7 +92,7 @@ class _Instruction:
     def fail_if(self, condition: Value) -> None:
         self.code.jump_if(condition, "failed", rare=True)
 
-    def execute(self, op: Op, outcome: Variable, owned: Variable) -> Value:
+    def execute(self, op: Op, outcome: Variable, owned: Variable, undo: Value) -> Value:
         """Returns the address of the next instruction."""
         code = self.code
         result = self.register() if op <= Op.RELEASE else self.frame
@@ -143,6 +147,11 @@ class _Instruction:
                 self.fail_if(code.status(*call).ne(expected))
             case Op.ON_FAILURE:
                 outcome.set(*self.operands(1))
+            case Op.ON_ABANDON:
+                code.fill(undo, *self.operands(2))
+            case Op.SKIP_UNLESS:
+                condition, distance = self.operands(2)
+                return self.start + self.length + code.choose(condition.eq(0), distance, 0)
             case Op.RETURN:
                 outcome.set(shared(code, *self.operands(1)))
                 code.jump("finished")
@@ -173,8 +182,16 @@ def _settle_error(code: Code, outcome: Variable) -> None:
         code.c("PyErr_Clear")
 
 
+def _undo(code: Code, outcome: Variable, undo: Value) -> None:
+    function, argument = code.fields(undo, 2)
+    with code.when(function.ne(0) & (outcome.get() & ABANDON).ne(0), rare=True):
+        done = code.c("PyObject_CallOneArg", function, argument)
+        code.c("Py_DecRef", done)
+        outcome.set(code.choose(done.eq(0), RAISE, outcome.get()))
+
+
 @Routine
-def interpret(code: Code, words: Value, arguments: Value) -> Value:
+def interpret(code: Code, words: Value, arguments: Value, ambient: Value) -> Value:
     """Returns a new reference to the result, or the outcome of failing."""
     code.is_hot = True
     count = code.get(words, REGISTER_COUNT * WORD)
@@ -183,7 +200,9 @@ def interpret(code: Code, words: Value, arguments: Value) -> Value:
     (frame,) = code.replace_when(spilled, [stack], lambda: [take_block(code, count * WORD)])
     with code.when(frame.eq(0), rare=True):
         code.ret(code.c("PyErr_NoMemory"))
-    code.fill(frame, arguments, frame)
+    code.fill(frame, arguments, ambient, frame)
+    undo = code.local(2 * WORD)
+    code.fill(undo, 0, 0)
     # Owned references form a list: the register after each holds the address of the one before.
     outcome, owned = Variable(code, MISS), Variable(code, 0)
 
@@ -196,12 +215,13 @@ def interpret(code: Code, words: Value, arguments: Value) -> Value:
     code.terminate("unreachable")
     for op in Op:
         code.begin(op.name)
-        sources.append(f"[{_Instruction(code, start, frame).execute(op, outcome, owned).ref}, %{code.block}]")
+        sources.append(f"[{_Instruction(code, start, frame).execute(op, outcome, owned, undo).ref}, %{code.block}]")
         code.jump("next")
     code.lines.insert(place, f"  {start.ref} = phi i64 {', '.join(sources)}")
 
     code.begin("failed")
     _settle_error(code, outcome)
+    _undo(code, outcome, undo)
     code.begin("finished")
     _release(code, owned, code.word(0))
     with code.when(spilled, rare=True):

@@ -9,7 +9,7 @@ from typing import Any
 from fuse import internals
 from fuse.codegen import builder
 from fuse.ir.target import Target, named_target
-from fuse.runtime import arrays, capi, clocks, disk_cache, entry, loader, memory, threads, workers
+from fuse.runtime import arrays, capi, clocks, disk_cache, entry, loader, memory, threads, watching, workers
 from fuse.runtime.capi import immortal
 from fuse.runtime.native import IMPORTS, Symbol
 
@@ -22,6 +22,9 @@ _EXPORTS = (
     arrays.new_view,
     arrays.adopt_array,
     clocks.timed_launch,
+    watching.watched_launch,
+    watching.has_events,
+    watching.has_new_filters,
     workers.POOL,
     memory.BLOCKS,
     memory.count_forks,

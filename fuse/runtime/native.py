@@ -123,8 +123,8 @@ class Code(Function):
     def release(self, address: Word, offset: int, value: Word) -> None:
         self.write(f"store atomic {self.word(value)}, {self._pointer(address, offset)} release, align 8")
 
-    def atomic_add(self, address: Word, offset: int, amount: Value) -> None:
-        self.emit(I64, 1, f"atomicrmw add {self._pointer(address, offset)}, {amount} release")
+    def atomic(self, operation: str, address: Word, offset: int, amount: Value) -> None:
+        self.emit(I64, 1, f"atomicrmw {operation} {self._pointer(address, offset)}, {amount} release")
 
     def exchanged(self, address: Word, old: Value, new: Value) -> Value:
         """Whether the word was still `old`, in which case it is now `new`."""

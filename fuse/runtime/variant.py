@@ -6,17 +6,46 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from fuse.internals import ARRAY_DATA, PAYLOAD
-from fuse.ir.call import Refusal, Trace
+from fuse.ir.call import Refusal, Size, Trace, pack
+from fuse.ir.events import EXCEPTIONS, Event
+from fuse.ir.graph import CallSite
 from fuse.ir.index import Index, hint
 from fuse.ir.ops import Array
-from fuse.ir.program import POOLED_BYTES, Buffer, Call, Check, Launch, Program, Repeated, Step, Window, all_steps
+from fuse.ir.program import (
+    POOLED_BYTES,
+    Buffer,
+    Call,
+    Check,
+    Launch,
+    Program,
+    Region,
+    Repeated,
+    Report,
+    Step,
+    Window,
+    all_steps,
+)
 from fuse.ir.target import Target
+from fuse.runtime import undo
 from fuse.runtime.arrays import adopt_array, new_array, new_view
 from fuse.runtime.assembler import Assembler, Operand
 from fuse.runtime.clocks import CLOCK, timed_launch
 from fuse.runtime.guards import Guards
-from fuse.runtime.interpreter import ABANDON, CHOOSER, KERNEL_COUNT, RAISE, REFUSE, Op
+from fuse.runtime.interpreter import ABANDON, AMBIENT, CHOOSER, KERNEL_COUNT, RAISE, REFUSE, Op
 from fuse.runtime.loader import load_module
+from fuse.runtime.native import WORD
+from fuse.runtime.reporting import reporter, run_extern
+from fuse.runtime.watching import (
+    CLOCK_ADDRESS,
+    COMPILE,
+    FORCED,
+    THOROUGH,
+    WATCHED,
+    WATCHER,
+    has_events,
+    has_new_filters,
+    watched_launch,
+)
 
 ARENA_SLACK = 256
 STACK_ARENA_BYTES = 4096
@@ -33,6 +62,10 @@ class Note(NamedTuple):
     """Of the arguments, if the call may run in live mode."""
 
 
+Twins = Callable[[Callable[[Program], None]], None]
+"""Compiles the thorough program and hands it to the function, unless the compiler fails."""
+
+
 class Variant:
     """A trace with its compiled program, or a refusal. It keeps its machine code loaded."""
 
@@ -41,9 +74,15 @@ class Variant:
     @overload
     def __init__(self, trace: Refusal, /) -> None: ...
     @overload
-    def __init__(self, trace: Trace, program: Program, target: Target, /) -> None: ...
-    def __init__(self, trace: Trace | Refusal, program: Program | None = None, target: Target | None = None) -> None:
-        self.launches = [step for step in all_steps(program.steps if program else ()) if isinstance(step, Launch)]
+    def __init__(self, trace: Trace, program: Program, target: Target, twins: Twins | None = None, /) -> None: ...
+    def __init__(
+        self,
+        trace: Trace | Refusal,
+        program: Program | None = None,
+        target: Target | None = None,
+        twins: Twins | None = None,
+    ) -> None:
+        self.launches = _launches(program) if program else []
         self.clocks = np.zeros((len(self.launches), len(CLOCK)), np.int64)
         asm = Assembler()
         guards = Guards(asm)
@@ -55,10 +94,9 @@ class Variant:
         else:
             assert program is not None and target is not None
             inputs = [asm.source(source) for source in trace.inputs]
-            libraries = [load_module(text, target) for text in dict.fromkeys(program.modules)]
-            asm.kept += libraries
-            addresses = {name: address for library in libraries for name, address in library.addresses.items()}
-            kernels = {step: (addresses[step.function], asm.data(row)) for step, row in zip(self.launches, self.clocks)}
+            watchers = _watchers(self.launches, self.clocks, asm, target, twins)
+            records = (asm.data(w if s.flagged else c) for s, w, c in zip(self.launches, watchers, self.clocks))
+            kernels = dict(zip(self.launches, zip(_loaded(program, target, asm.kept), records)))
             _Steps(guards, program, inputs, kernels).assemble()
             asm.emit(Op.RETURN, asm.source(trace.result))
             asm.words[KERNEL_COUNT] = program.kernels
@@ -71,18 +109,57 @@ class Variant:
         self.words[CHOOSER] = id(chooser)
 
 
+def _launches(program: Program) -> list[Launch]:
+    return [step for step in all_steps(program.steps) if isinstance(step, Launch)]
+
+
+def _loaded(program: Program, target: Target, kept: list[Any]) -> list[int]:
+    """The address of each launch's kernel, which lasts as long as `kept`."""
+    libraries = [load_module(text, target) for text in dict.fromkeys(program.modules)]
+    kept += libraries
+    addresses = {name: address for library in libraries for name, address in library.addresses.items()}
+    return [addresses[step.function] for step in _launches(program)]
+
+
+def _watchers(launches: Sequence[Launch], clocks: Array, asm: Assembler, target: Target, twins: Twins | None) -> Array:
+    """What `watched_launch` keeps of each launch."""
+    watchers, kept = np.zeros((len(launches), len(WATCHER)), np.int64), list[Any]()
+
+    def install(thorough: Program) -> None:
+        watchers[:, THOROUGH] = _loaded(thorough, target, kept)
+
+    def compile_twins() -> None:
+        assert twins
+        twins(install)
+        if not watchers[:, THOROUGH].all():
+            watchers[:, [WATCHED, FORCED]] = 0
+
+    for watcher, clock, launch in zip(watchers, clocks, launches):
+        if launch.flagged:
+            watcher[[CLOCK_ADDRESS, COMPILE]] = asm.data(clock), asm.held(compile_twins)
+            for site in launch.flagged:
+                watcher[WATCHED] |= int(site.events & EXCEPTIONS)
+                watcher[FORCED] |= int(site.events & site.forced)
+    return watchers
+
+
 class _Steps:
     """Assembles a program, which leaves its outputs in the assembler."""
 
     def __init__(
         self, guards: Guards, program: Program, inputs: Sequence[Operand], kernels: Mapping[Launch, tuple[int, int]]
     ) -> None:
-        """`kernels` has the addresses of each launch's code and clock."""
+        """`kernels` has the addresses of each launch's code, and of its watcher or, if it needs none, its clock."""
         self.asm, self.program, self.inputs, self.kernels = guards.assembler, program, inputs, kernels
         self.arrays = guards.arrays
         self.owners: dict[Buffer, Operand] = {}
         """The object that holds each buffer's memory, temporaries apart."""
         self.arena = self.arena_owner = 0
+        self.sites: list[CallSite | None] = []
+        """Of each byte in which kernels report events."""
+        self.first_byte: dict[Launch, int] = {}
+        self.found = self.heard = 0
+        """The address of those bytes, and the list of the externs' events."""
 
     def assemble(self) -> None:
         asm, program = self.asm, self.program
@@ -96,8 +173,53 @@ class _Steps:
             self._provide(buffer)
         if program.offsets:
             self._allocate_arena()
+        sites = self._prepare_reports(steps)
+        saved = self._prepare_undo(sites)
         self._run_all(program.steps)
+        if sites:
+            self._report(sites[0], saved)
         asm.outputs = [self.owners[buffer] for buffer in program.outputs]
+
+    def _prepare_reports(self, steps: Sequence[Step]) -> list[CallSite]:
+        """Returns every site of the program."""
+        asm = self.asm
+        for step in (step for step in steps if isinstance(step, Launch)):
+            self.first_byte[step] = len(self.sites)
+            self.sites += [*step.sites, *[None] * (-len(step.sites) % WORD)]
+        if self.sites:
+            self.found = asm.call("memset", asm.reserve(len(self.sites)), 0, len(self.sites))
+        if any(isinstance(step, Call) for step in steps):
+            self.heard = asm.own("PyList_New", 0)
+        return [site for step in steps if isinstance(step, Launch | Call) for site in step.sites]
+
+    def _prepare_undo(self, sites: Sequence[CallSite]) -> Operand:
+        """Returns what holds the saved regions."""
+        asm, early, late = self.asm, self.program.written_early, self.program.written_late if sites else ()
+        if any(site.events & Event.UNSURE for site in sites):
+            early, late = early + late, ()
+        if not early and not late:
+            return asm.held(())
+        saved = asm.own("PyList_New", 0)
+        asm.emit(Op.ON_ABANDON, asm.held(undo.restore), saved)
+        if early:
+            asm.apply(undo.save, [saved, *map(self._region, early)])
+        if late:
+            with asm.when(asm.call(has_new_filters)):
+                asm.apply(undo.save_under_error_filter, [saved, *map(self._region, late)])
+        return saved
+
+    def _region(self, region: Region) -> Operand:
+        ends = (self.asm.source(Size(end)) for span in region.ends for end in span)
+        return self.asm.apply(pack, [self.owners[region.buffer], *ends])
+
+    def _report(self, first: CallSite, saved: Operand) -> None:
+        asm, regions = self.asm, len(self.program.written_early + self.program.written_late)
+        with asm.when(asm.call(has_events, self.found, len(self.sites) // WORD, self.heard)):
+            found = asm.own("PyBytes_FromStringAndSize", self.found, len(self.sites))
+            ambient, heard = asm.own("PyLong_FromSsize_t", AMBIENT), self.heard or asm.held(())
+            stands = asm.apply(reporter(self.sites, regions), [found, ambient, heard, saved])
+            asm.on_failure(asm.held(Report(first.line)) + ABANDON)
+            asm.emit(Op.EQUAL, stands, asm.held(True))
 
     def _run_all(self, steps: Sequence[Step]) -> None:
         asm = self.asm
@@ -154,9 +276,11 @@ class _Steps:
         asm = self.asm
         match step:
             case Launch(_, params, tiles, scratch_bytes, work):
-                kernel, clock = self.kernels[step]
+                kernel, record = self.kernels[step]
                 task = asm.array([kernel, *map(asm.size, (tiles, scratch_bytes, work))])
-                asm.expect(1, timed_launch, task, asm.array([self._word(param) for param in params]), clock)
+                found = [asm.add(self.found, self.first_byte[step])] if step.sites else []
+                words = asm.array([*map(self._word, params), *found])
+                asm.expect(1, watched_launch if step.flagged else timed_launch, task, words, record, AMBIENT)
             case Repeated():
                 with asm.repeat(step.counter):
                     self._run_all(step.steps)
@@ -167,7 +291,7 @@ class _Steps:
             case Call(_, function, args, results):
                 asm.on_failure(asm.held(step) + ABANDON)
                 views = [self._view(window) for window in args]
-                returned = asm.apply(function, views)
+                returned = asm.apply(run_extern, [self.heard, asm.held(step.sites), asm.held(function), *views])
                 for position, result in enumerate(results):
                     if result is not None:
                         item = asm.own("PySequence_GetItem", returned, position)

@@ -6,7 +6,8 @@ its own share, then from the back of the others'. The caller does likewise, so n
 turning up. A worker reads the job only after a claim, and the job lasts until all claims are reported.
 """
 
-from fuse.codegen.builder import I32, I64, Value
+from fuse.codegen.builder import I32, Value
+from fuse.runtime.flags import float_mode, is_x86, raised_flags, set_flags, set_float_mode
 from fuse.runtime.memory import LARGEST_BLOCK, give_block, take_block
 from fuse.runtime.native import WORD, Code, Routine, Static, Variable, greatest, least
 from fuse.runtime.threads import MAX_THREADS, THREAD_LIMIT
@@ -31,7 +32,7 @@ _CLOCK_MONOTONIC, _SIG_SETMASK = 1, 2
 # Words that different threads write lie 128 bytes apart, since cache lines are fetched in pairs.
 _APART = 128
 _JOB_THREADS = 7 * WORD
-_REPORTED = _APART
+_REPORTED, _FLAGS = _APART, _APART + WORD
 _BUSY, _STARTED, _LAST_FINISH, _CALLERS = range(2 * _APART, 2 * _APART + 4 * WORD, WORD)
 _SEATS = 3 * _APART
 
@@ -50,31 +51,11 @@ def _ends(share: Value) -> tuple[Value, Value]:
     return share & 0xFFFFFFFF, share >> 32
 
 
-def _is_x86(code: Code) -> bool:
-    return code.target.triple.startswith("x86_64")
-
-
 def _pause(code: Code) -> None:
-    if _is_x86(code):
+    if is_x86(code):
         code.call("llvm.x86.sse2.pause", None, [])
     else:
         code.call("llvm.aarch64.isb", None, [code.constant(15, I32)])
-
-
-def _float_mode(code: Code) -> Value:
-    """The control register that sets rounding and the treatment of subnormals."""
-    if not _is_x86(code):
-        return code.call("llvm.aarch64.get.fpcr", I64, [])
-    register = Variable(code, 0)
-    code.call("llvm.x86.sse.stmxcsr", None, [register.address])
-    return register.get()
-
-
-def _set_float_mode(code: Code, mode: Value) -> None:
-    if _is_x86(code):
-        code.call("llvm.x86.sse.ldmxcsr", None, [Variable(code, mode).address])
-    else:
-        code.call("llvm.aarch64.set.fpcr", None, [mode])
 
 
 @Routine
@@ -125,12 +106,16 @@ def run_units(code: Code, thread: Value) -> Value:
         count, own = (stop - first + 3) >> 2, distance.eq(0)
         with code.when(code.exchanged(seat, share, own.select(share + count, share - (count << 32)))):
             kernel, params, tiles, units, scratch, spacing, mode = code.fields(POOL, 7)
-            _set_float_mode(code, mode)
+            set_float_mode(code, mode)
+            set_flags(code, 0)
             with code.when(total.get().eq(0) & scratch.ne(0)):
                 code.put(scratch + thread * spacing, 0, 0)
             start = own.select(first, stop - count)
             span = [(unit * tiles).quotient(units) for unit in (start, start + count)]
             code.c(kernel, params, *span, scratch + thread * spacing)
+            flags = raised_flags(code)
+            with code.when(flags.ne(0), rare=True):
+                code.atomic("or", POOL, _FLAGS, flags)
             total.set(total.get() + count)
     return total.get()
 
@@ -143,7 +128,7 @@ def worker(code: Code, thread: Value) -> None:
             share = code.acquire(seat)
             first, stop = _ends(share)
             leave_if(first >= stop)
-            code.atomic_add(POOL, _REPORTED, run_units(code, thread))
+            code.atomic("add", POOL, _REPORTED, run_units(code, thread))
         # The share is empty, so any that is dealt will differ from it.
         with code.when(spin(code, seat, share).eq(0)):
             code.c("pthread_mutex_lock", seat + _MUTEX)
@@ -194,9 +179,11 @@ def recruit(code: Code, tiles: Value, work: Value) -> Value:
 
 @Routine
 def run_job(code: Code, task: Value, params: Value, scratch: Value, spacing: Value, threads: Value) -> None:
+    """It leaves the caller's floating-point flags as if the caller had run every tile."""
     kernel, tiles, _, work = code.fields(task, 4)
     units = least(tiles, threads * least(greatest(work.quotient(threads * UNIT_NS), 1), UNITS_PER_SHARE))
-    code.fill(POOL, kernel, params, tiles, units, scratch, spacing, _float_mode(code))
+    code.fill(POOL, kernel, params, tiles, units, scratch, spacing, float_mode(code))
+    earlier = raised_flags(code)
     code.release(POOL, _JOB_THREADS, threads)
     reported = code.word(POOL) + _REPORTED
     before = code.acquire(reported)
@@ -212,6 +199,10 @@ def run_job(code: Code, task: Value, params: Value, scratch: Value, spacing: Val
         with code.when(spin(code, reported, count).eq(0)):
             # A worker with a claim may have lost its core; offer it this one.
             code.c("usleep", 1)
+    flags = code.acquire(POOL, _FLAGS)
+    with code.when(flags.ne(0), rare=True):
+        code.release(POOL, _FLAGS, 0)
+    set_flags(code, earlier | flags)
     code.release(POOL, _BUSY, 0)
 
 
@@ -233,7 +224,9 @@ def launch_in_rounds(code: Code, task: Value, params: Value) -> int:
         code.fill(shifted, kernel, params, number * step)
         code.fill(part, shifted_kernel, least(step, tiles - number * step), scratch_bytes, ROUND_NS)
         code.return_if(launch(code, part, shifted).eq(0))
+        flags = raised_flags(code)
         code.return_if(code.status("PyErr_CheckSignals").ne(0))
+        set_flags(code, flags)
     return 1
 
 

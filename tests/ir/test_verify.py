@@ -9,9 +9,8 @@ from fuse.codegen.lower import lower
 from fuse.fusion.stages import to_stages
 from fuse.ir import loops
 from fuse.ir.builder import GraphBuilder
-from fuse.ir.graph import Graph, Output, Write
+from fuse.ir.graph import Graph, Output
 from fuse.ir.index import Symbol, positions
-from fuse.ir.ops import BOOL
 from fuse.ir.printer import format_graph, format_routine, format_steps
 from fuse.ir.target import AARCH64
 from fuse.ir.verify import MalformedError, verify_graph, verify_routine, verify_steps
@@ -72,18 +71,6 @@ def test_stages_out_of_order_are_rejected():
     verify_steps(stages)
     with pytest.raises(MalformedError, match="a later step makes"):
         verify_steps(replace(stages, steps=stages.steps[::-1]))
-
-
-def test_check_after_a_store_to_an_input_is_rejected():
-    b = GraphBuilder()
-    x = b.input(0, F32, (5,))
-    stages = to_stages(
-        Graph((), (Write(x, b.map("negative", [x])),), (b.reduce("bitwise_and", b.input(1, BOOL, (5,)), [0]),))
-    )
-    verify_steps(stages)
-    fold, check, *stores = stages.steps
-    with pytest.raises(MalformedError, match="can fail after an input has changed"):
-        verify_steps(replace(stages, steps=(fold, *stores, check)))
 
 
 def test_value_used_outside_its_loop_is_rejected():

@@ -62,7 +62,7 @@ def test_run_tries_one_variant_and_counts_its_kernels():
 @pytest.mark.parametrize("mode", ["ignore", "warn", "raise", "call", "print", "log"])
 def test_an_errstate_that_acts_abandons_the_call(mode):
     function = Recorder(answering(1), 1)
-    with np.errstate(under=mode):
+    with np.errstate(over=mode):
         assert function(1) == function(1) == (1 if mode in ("ignore", "warn") else ("abandoned", None))
         with ThreadPoolExecutor(1) as other_thread:
             assert other_thread.submit(function, 1).result() == 1

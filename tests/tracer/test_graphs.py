@@ -54,7 +54,7 @@ def test_a_range_in_bounds_is_not_checked():
 
 
 def test_checks_and_externs_outlive_unused_results():
-    graph = graph_of(lambda x, k: [x[k], k**k, np.sort(x), x + 1][-1], grid(0), np.zeros(5, int))
+    graph = graph_of(lambda x, k: [x[k], k**k, np.digitize(x, x), x + 1][-1], grid(0), np.zeros(5, int))
     assert [isinstance(check, Extern) for check in graph.checks] == [False, False, True]
 
 
@@ -68,7 +68,7 @@ def test_layer_norm_needs_few_guards():
         centred = x - x.mean(-1, keepdims=True)
         return centred / np.sqrt((centred * centred).mean(-1, keepdims=True) + eps) * gamma + beta
 
-    assert len(trace(layer_norm, (grid(0, (2, 37)), grid(1), grid(2)), {}, History()).guards) == 6
+    assert len(trace(layer_norm, (grid(0, (2, 37)), grid(1), grid(2)), {}, History()).guards) == 7
 
 
 def test_a_long_program_does_not_recurse(jit):

@@ -12,6 +12,7 @@ from fuse.ir.index import Index, ceil_div, hint, positions
 from fuse.ir.ops import INT64, DType
 from fuse.tracer import numbers, sizes
 from fuse.tracer.array import Array, computed, fresh, require
+from fuse.tracer.call_sites import reported_as
 from fuse.tracer.dispatch import IMPLEMENTATIONS, call, implements
 from fuse.tracer.functions.ufuncs import cast
 from fuse.tracer.functions.views import broadcast_to, diagonal, ravel, reshaped
@@ -170,14 +171,17 @@ def arange(first: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) ->
         refuse(f"makes a range of {dtype}")
     # NumPy converts the first two values, and steps by their difference.
     origin, second = _scalar(dtype, start), _scalar(dtype, compute(operator.add, start, step))
-    values: Array = origin + cast(iota(count), dtype) * (second - origin)
-    if dtype.kind == "f" and not (type(start) is int and start == 0):
+    with reported_as(None):
+        values: Array = origin + cast(iota(count), dtype) * (second - origin)
+    if dtype.kind == "f" and not (natural == INT64 and type(start) is int and start == 0):
         values = call(np.where, iota(count) > 1, values, call(np.where, iota(count) > 0, second, origin))
     return values
 
 
 def range_length(start: float, stop: float, step: float) -> int:
-    return max(0, math.ceil((stop - start) / step))
+    """A span so short that its ratio to the step is zero still holds its start."""
+    ratio = (stop - start) / step
+    return int(math.copysign(1, ratio) > 0) if ratio == 0 and stop != start else max(0, math.ceil(ratio))
 
 
 @implements(np.linspace)

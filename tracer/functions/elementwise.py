@@ -1,5 +1,6 @@
 """Elementwise functions that are not ufuncs."""
 
+import cmath
 import operator
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from fuse.ir.ops import BOOL, DType
 from fuse.tracer import numbers
-from fuse.tracer.array import Array, Selection, computed, fresh
+from fuse.tracer.array import Array, Selection, computed, fresh, require
+from fuse.tracer.call_sites import ignoring
 from fuse.tracer.dispatch import call, implements
 from fuse.tracer.functions.creation import astype
 from fuse.tracer.functions.ufuncs import cast, on_selections, primitive
@@ -146,12 +148,18 @@ def inexact(dtype: DType) -> DType:
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
     x, y = operand(a), operand(b)
+    for tolerance in map(operand, (rtol, atol)):
+        if not numbers.is_number(tolerance):
+            require(call(np.isfinite, tolerance), "has a tolerance that is not finite")
+        elif not numbers.compute(cmath.isfinite, tolerance):
+            refuse("has a tolerance that is not finite, which NumPy warns of")
     if isinstance(y, Array):
         y = y if y.dtype.kind in "fc" else call(np.ndarray.astype, y, float)
     elif kind_of(y) in (int, bool):
         y = call(float, y)
-    tolerance = call(operator.add, operand(atol), call(operator.mul, operand(rtol), call(abs, y)))
-    is_near = call(np.less_equal, call(abs, call(operator.sub, x, y)), tolerance) & call(np.isfinite, y)
+    with ignoring("invalid"):
+        tolerance = call(operator.add, operand(atol), call(operator.mul, operand(rtol), call(abs, y)))
+        is_near = call(np.less_equal, call(abs, call(operator.sub, x, y)), tolerance) & call(np.isfinite, y)
     result = is_near | call(np.equal, x, y)
     return result | call(np.isnan, x) & call(np.isnan, y) if as_flag(equal_nan) else result
 

@@ -11,6 +11,7 @@ from fuse.ir.index import Expr, Index, Shape, bounds, ceil_div, hint, positions
 from fuse.ir.ops import BOOL, INT64
 from fuse.tracer import numbers, sizes
 from fuse.tracer.array import Array, Buffer, Order, Origin, Region, Selection, computed, fresh, require
+from fuse.tracer.call_sites import only_where, scattered
 from fuse.tracer.dispatch import call, implements
 from fuse.tracer.functions.ufuncs import cast, select
 from fuse.tracer.known import constant_value, known_number
@@ -29,6 +30,7 @@ from fuse.tracer.operands import (
 from fuse.tracer.recording import attempt, builder, refuse, reject
 
 ALL = slice(None)
+MAX_AXES = 63
 
 
 def parse(a: Array, key: Any) -> list[Any]:
@@ -45,6 +47,8 @@ def parse(a: Array, key: Any) -> list[Any]:
             items.append(as_index(item))
     if sum(item is ... for item in items) > 1 or sum(map(_axes_used, items)) > a.ndim:
         reject("has too many indices")
+    if len(items) + sum(item.ndim for item in items if isinstance(item, Array)) + a.ndim > MAX_AXES:
+        refuse("indexes near NumPy's limit on axes")
     return items
 
 
@@ -268,7 +272,7 @@ class _Excerpt(Buffer):
         scatter(pick(self._parent, self._key), builder().store(self.contents(), region[1], value) if region else value)
 
     def scatter(self, indices: Sequence[Node], value: Node, combiner: str | None) -> None:
-        self.store(None, builder().scatter(self.contents(), indices, value, combiner))
+        self.store(None, scattered(self.contents(), indices, value, combiner))
 
 
 def _at_computed_position(a: Array, items: Sequence[Any]) -> Array:
@@ -310,7 +314,7 @@ def scatter(picked: Picked, value: Node, combiner: str | None = None) -> None:
     view, shape, indices = picked
     view.check_writeable()
     if view.lens:
-        view.store(builder().scatter(view.node, indices, value, combiner))
+        view.store(scattered(view.node, indices, value, combiner))
         return
     if view.region:
         same = dict(zip(positions(view.shape), indices))
@@ -333,7 +337,8 @@ def setitem(a: Any, key: Any, value: Any) -> None:
     elif masked := _masked(a, items):
         view, mask, axes = masked
         if isinstance(value, Selection) and value.matches(Selection(view, mask, axes)):
-            node = convert(value.values, a.dtype)
+            with only_where(mask):
+                node = convert(value.values, a.dtype)
         elif _spans_mask(value, view.ndim - axes.stop):
             refuse("the size of an array depends on a boolean mask")
         else:

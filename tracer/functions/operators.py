@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ import numpy as np
 from fuse.ir.index import hint
 from fuse.tracer import numbers
 from fuse.tracer.array import Array, Measured, Selection, require
+from fuse.tracer.call_sites import SCALAR, reported_as
 from fuse.tracer.dispatch import IMPLEMENTATIONS, call, implements
 from fuse.tracer.functions.ufuncs import COMPARISONS, cast, settle_exponent
 from fuse.tracer.known import as_number, known_number
 from fuse.tracer.numbers import Number, compute, is_number, kind_of, varies_with_trip
-from fuse.tracer.operands import as_array, as_items, is_weak
+from fuse.tracer.operands import as_array, as_items, common_dtype, is_weak
 from fuse.tracer.present import can_guess
 from fuse.tracer.recording import current, refuse, reject
 from fuse.tracer.sizes import same_shape
@@ -69,7 +71,16 @@ def _operate(function: Any, *operands: Any, out: Any = None) -> Any:
     ufunc = _OPERATORS[function]
     if function is operator.pow and kind_of(first) is np.ndarray:
         ufunc, operands = _power_shortcut(first, settle_exponent(last))
-    return call(ufunc, *operands, *([] if out is None else [out]))
+    with reported_as(SCALAR + ufunc.__name__) if _is_scalar_arithmetic(operands) else nullcontext():
+        return call(ufunc, *operands, *([] if out is None else [out]))
+
+
+def _is_scalar_arithmetic(operands: Any) -> bool:
+    """NumPy's scalars have operators of their own, which they use unless both operands must change type."""
+    scalars = [a for a in operands if isinstance(a, Array) and a.scalar]
+    if len(scalars) + sum(map(is_weak, operands)) < len(operands) or scalars[0].dtype.kind == "b":
+        return False
+    return common_dtype(operands) in [a.dtype for a in scalars]
 
 
 def _power_shortcut(base: Array | Selection, exponent: Any) -> tuple[np.ufunc, tuple[Any, ...]]:
@@ -103,7 +114,8 @@ def _on_measured(ufunc: np.ufunc, operands: Any) -> Any:
         or complex in map(kind_of, operands)
     ):
         refuse("Python needs the value of an array")
-    result = call(ufunc, *(cast(as_array(value, FLOAT64), FLOAT64) for value in operands))
+    with reported_as(None):
+        result = call(ufunc, *(cast(as_array(value, FLOAT64), FLOAT64) for value in operands))
     if is_test:
         return as_number(result)
     if ufunc not in (np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute):

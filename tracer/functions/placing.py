@@ -8,6 +8,7 @@ from fuse.ir.index import positions
 from fuse.ir.ops import BOOL, INT64
 from fuse.tracer import externs, numbers, sizes
 from fuse.tracer.array import Array, computed, fresh, require
+from fuse.tracer.call_sites import only_where, reported_as
 from fuse.tracer.dispatch import call, implements
 from fuse.tracer.functions.indexing import ALL, fitted, parse, pick, scatter, setitem
 from fuse.tracer.functions.ufuncs import cast, select
@@ -36,9 +37,11 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, /, *others: Any) -> None:
         externs.update(f"{ufunc.__name__}.at", ufunc.at, a, indices, *others)
         return
     picked, value = pick(a, items), cast(as_array(others[0]), a.dtype)
-    if ufunc is np.subtract:
-        ufunc, value = np.add, -value
-    scatter(picked, broadcast_into(value.node, picked.shape), ufunc.__name__)
+    # NumPy has a faster loop for a vector with operands of its own type, and names only that after the ufunc.
+    is_direct = a.ndim == 1 and as_array(others[0]).dtype == a.dtype and as_array(others[0]).ndim <= 1
+    with reported_as(ufunc.__name__ if is_direct else "at"):
+        combiner, value = ("add", -value) if ufunc is np.subtract else (ufunc.__name__, value)
+        scatter(picked, broadcast_into(value.node, picked.shape), combiner)
 
 
 def _combines(ufunc: np.ufunc, a: Array, b: Any) -> bool:
@@ -64,7 +67,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
         reject("bincount's weights do not match its values")
     require(bins >= 0, "bincount has a negative value")
     counts = fresh(builder().full((length,), 0, amounts.dtype))
-    at(np.add, counts, bins, amounts)
+    with reported_as(None):
+        at(np.add, counts, bins, amounts)
     return counts
 
 
@@ -124,7 +128,8 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     example = miniature(value).ravel()[:0] if isinstance(value, Array) else numbers.kind_of(value)()
     attempt(np.copyto, np.empty(0, dst.dtype), example, casting, np.empty(0, mask.dtype))
     value = value if is_weak(value) else as_ndarray(value)
-    dst.store(select(mask.node, fitted(value, dst, dst.shape), dst))
+    with only_where(broadcast_into(mask.node, dst.shape)):
+        dst.store(select(mask.node, fitted(value, dst, dst.shape), dst))
 
 
 @implements(np.fill_diagonal)

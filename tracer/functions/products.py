@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuse.ir.graph import Node, Reduce
+from fuse.ir.graph import CallSite, Node, Reduce
 from fuse.ir.index import Index, counters, positions, product
 from fuse.ir.ops import BOOL
 from fuse.ir.target import current_target
 from fuse.tracer import externs, sizes
 from fuse.tracer.array import Array, computed, fresh
+from fuse.tracer.call_sites import extern_sites, fold_sites, noted, reported_as, watched, watched_cast
 from fuse.tracer.dispatch import call, implements
 from fuse.tracer.functions.joins import stack
 from fuse.tracer.functions.ufuncs import cast, widened
 from fuse.tracer.functions.views import moveaxis, ravel, reshaped
 from fuse.tracer.layout import miniature, order_of
 from fuse.tracer.operands import as_array, as_axes, as_dtype, as_int, as_items, as_ndarray, one_or_many
-from fuse.tracer.recording import attempt, builder, current, refuse, reject
+from fuse.tracer.recording import attempt, builder, refuse, reject
 from fuse.transforms import matrices
 from fuse.transforms.views import without_broadcast
 
@@ -37,7 +38,9 @@ def _arranged(factor: _Factor, labels: Labels, lengths: dict[Hashable, Index]) -
     return builder().view(factor.node, shape, [at[label] for label in factor.labels])
 
 
-def _by_blas(factors: Sequence[_Factor], kept: Labels, lengths: dict[Hashable, Index]) -> Node | None:
+def _by_blas(
+    factors: Sequence[_Factor], kept: Labels, lengths: dict[Hashable, Index], sites: Sequence[CallSite]
+) -> Node | None:
     """The contraction as a stack of matrix products that NumPy runs, if they are large enough to gain by that."""
     (first, left), (_, right) = factors
     batch = [label for label in kept if label in left and label in right]
@@ -55,7 +58,8 @@ def _by_blas(factors: Sequence[_Factor], kept: Labels, lengths: dict[Hashable, I
     a = builder().reshape(_arranged(factors[0], [*batch, *rows, *depth], lengths), (*stack, m, k))
     b = builder().reshape(_arranged(factors[1], [*batch, *depth, *columns], lengths), (*stack, k, n))
     result = matrices.matmul(builder(), a, b)
-    current().scope.checks[result.args[0]] = None
+    result.args[0].sites.extend(sites)
+    noted(result.args[0])
     labels = [*batch, *rows, *columns]
     return _arranged(_Factor(builder().reshape(result, tuple(map(lengths.__getitem__, labels))), labels), kept, lengths)
 
@@ -71,19 +75,20 @@ def by_blas_if_large(node: Node) -> Node:
     lengths: dict[Hashable, Index] = dict(enumerate(terms.shape))
     is_spanned = all(n == 1 or any(axis in f.labels for f in factors) for axis, n in lengths.items())
     wanted = [axis for axis in kept if lengths[axis] != 1]
-    large = _by_blas(factors, wanted, lengths) if is_spanned else None
+    large = _by_blas(factors, wanted, lengths, node.sites) if is_spanned else None
     return builder().reshape(large, node.shape) if large else node
 
 
 def _contract(factors: Sequence[_Factor], kept: Labels, lengths: dict[Hashable, Index]) -> _Factor:
     labels = list(dict.fromkeys([*kept, *(label for factor in factors for label in factor.labels)]))
-    if len(factors) == 2 and (large := _by_blas(factors, kept, lengths)):
+    if len(factors) == 2 and (large := _by_blas(factors, kept, lengths, extern_sites())):
         return _Factor(large, kept)
     views = [_arranged(factor, labels, lengths) for factor in factors]
     multiply, add = ("bitwise_and", "bitwise_or") if views[0].dtype == BOOL else ("multiply", "dot")
-    node = builder().map(multiply, views) if len(views) == 2 else views[0]
+    node = watched(multiply, views) if len(views) == 2 else views[0]
     if len(labels) > len(kept):
-        node = builder().reduce(add if len(views) == 2 or add != "dot" else "add", node, range(len(kept), len(labels)))
+        combiner, axes = add if len(views) == 2 or add != "dot" else "add", range(len(kept), len(labels))
+        node = noted(builder().reduce(combiner, node, axes, fold_sites("add", node.dtype, "dot")))
     elif len(views) == 2 and node.dtype.kind in "fc":
         node = builder().map("add", [node, builder().full(node.shape, 0, node.dtype)])  # As any sum, it is never -0.
     return _Factor(node, kept)
@@ -101,7 +106,7 @@ def contraction(operands: Sequence[Array], labels: Sequence[Labels], kept: Label
         needed = {*kept, *(label for factor in factors[2:] for label in factor.labels)}
         shared = [label for label in dict.fromkeys([*factors[0].labels, *factors[1].labels]) if label in needed]
         factors[:2] = [_contract(factors[:2], shared, lengths)]
-    return computed(builder().cast(_contract(factors, kept, lengths).node, dtype), order_of(example))
+    return computed(watched_cast(_contract(factors, kept, lengths).node, dtype), order_of(example))
 
 
 def _batch(count: int) -> list[Hashable]:
@@ -114,7 +119,8 @@ def _generalised(ufunc: Any, a: Array, b: Array, first: str, second: str) -> Arr
     example = attempt(ufunc, miniature(a), miniature(b))
     batches = [_batch(a.ndim - len(first)), _batch(b.ndim - len(second))]
     labels = [[*batches[0], *first], [*batches[1], *second]]
-    return contraction([a, b], labels, [*max(batches, key=len), *(first + second).replace("k", "")], example)
+    with reported_as(ufunc.__name__):
+        return contraction([a, b], labels, [*max(batches, key=len), *(first + second).replace("k", "")], example)
 
 
 @implements(np.matmul, np.linalg.matmul)
@@ -151,7 +157,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     labels = [list(range(a.ndim)), [partner.get(k, a.ndim + k) for k in range(b.ndim)]]
     kept = [label for label in labels[0] + labels[1] if label not in left]
     example = np.empty((0,) * len(kept), np.result_type(a.dtype, b.dtype))
-    return fresh(contraction([a, b], labels, kept, example).node)
+    with reported_as("dot"):
+        return fresh(contraction([a, b], labels, kept, example).node)
 
 
 def _summed_over(a: Array, b: Array, axis: int) -> Any:
@@ -163,7 +170,8 @@ def _summed_over(a: Array, b: Array, axis: int) -> Any:
 @implements(np.dot, method="dot")
 def dot(a: Any, b: Any) -> Any:
     a, b = as_array(a), as_array(b)
-    return computed(matmul(a, b).node) if a.ndim == b.ndim == 2 else _summed_over(a, b, -2)
+    with reported_as("dot"):
+        return computed(matmul(a, b).node) if a.ndim == b.ndim == 2 else _summed_over(a, b, -2)
 
 
 implements(np.inner)(lambda a, b, /: _summed_over(as_array(a), as_array(b), -1))
@@ -173,8 +181,9 @@ implements(np.outer)(lambda a, b: ravel(a)[:, None] * ravel(b)[None, :])
 @implements(np.vdot)
 def vdot(x1: Any, x2: Any, /) -> Any:
     a, b = _conjugated(x1), as_array(x2)
-    # Axes that are not flattened can share tiles with their neighbours.
-    return computed(tensordot(a, b, a.ndim).node) if a.shape and a.shape == b.shape else dot(ravel(a), ravel(b))
+    with reported_as(None):
+        # Axes that are not flattened can share tiles with their neighbours.
+        return computed(tensordot(a, b, a.ndim).node) if a.shape and a.shape == b.shape else dot(ravel(a), ravel(b))
 
 
 def _subscripts(text: str, ndim: int) -> list[Hashable]:
@@ -192,7 +201,8 @@ def einsum(subscripts: Any, /, *operands: Any, optimize: Any = False) -> Any:
     labels = [_subscripts(term, a.ndim) for term, a in zip(terms.split(","), arrays)]
     if not arrow:
         output = "..." + "".join(sorted(letter for letter in string.ascii_letters if terms.count(letter) == 1))
-    result = contraction(arrays, labels, _subscripts(output, example.ndim), example)
+    with reported_as("matmul" if optimize is not False and len(arrays) > 1 else None):
+        result = contraction(arrays, labels, _subscripts(output, example.ndim), example)
     if len(arrays) == 1 and result.ndim == len(set(labels[0])):
         refuse("takes a view with einsum")
     if optimize is not False and len(arrays) > 1:

@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from fuse.ir import ops
+from fuse.ir.builder import uniform_value
 from fuse.ir.graph import Input, Node
 from fuse.ir.index import Shape, hint, product
 from fuse.ir.ops import BOOL, OPS, DType
+from fuse.ir.stage import is_ordered
 from fuse.tracer import externs
 from fuse.tracer.array import Array, Selection, computed, fresh, require
+from fuse.tracer.call_sites import fold_sites, noted, only_where, reported_as, watched, watched_cast, with_notice
 from fuse.tracer.dispatch import IMPLEMENTATIONS, call, implements
 from fuse.tracer.functions.ufuncs import LOGICAL, is_op, widened
-from fuse.tracer.functions.views import at_least, reshaped, with_axis
-from fuse.tracer.layout import is_contiguous, miniature, named_order, order_of
+from fuse.tracer.functions.views import at_least, imag, real, reshaped, with_axis
+from fuse.tracer.layout import is_contiguous, miniature, named_order, order_of, stride_order
 from fuse.tracer.operands import (
     MISSING,
     as_array,
@@ -30,6 +33,7 @@ from fuse.tracer.operands import (
     convert,
 )
 from fuse.tracer.recording import attempt, builder, refuse, reject
+from fuse.transforms.views import transposed
 
 LONG_MASK, LONG_ROW = 1 << 16, 512
 
@@ -99,21 +103,51 @@ def reduce(
         options["initial"] = 0
     example = attempt(ufunc.reduce, miniature(a), **options)
     result = as_dtype(example.dtype)
-    working = widened(result) if combiner in ("add", "multiply") else result
-    graph = builder()
-    node = graph.cast(convert(a, result), working)
-    if where is not True:
-        unit = graph.full(a.shape, ops.identity(combiner, working), working)
-        node = graph.map("where", [broadcast_into(where.node, a.shape), node, unit])
-    node = graph.reduce(combiner, node, axes) if axes else node
     if not axes and combiner == "add" and initial is MISSING:
         initial = 0  # Even a sum of one term starts from zero, and so is never -0.
-    if initial is not MISSING:
-        start = as_array(initial, result)
-        if start.shape:
-            refuse("starts a reduction from an array")
-        node = graph.map(combiner, [graph.broadcast(graph.cast(assigned(start, result), working), node.shape), node])
-    return computed(with_kept_axes(graph.cast(node, result), a.shape, axes, keepdims), order_of(example))
+    start = None if initial is MISSING else assigned(as_array(initial, result), result)
+    if start and start.shape:
+        refuse("starts a reduction from an array")
+    if start and combiner == "add" and result.kind in "fc":
+        _check_not_negative_zero(start)
+    with reported_as("reduce"):
+        node = _folded(combiner, a, axes, result, None if where is True else broadcast_into(where.node, a.shape), start)
+    return computed(with_kept_axes(node, a.shape, axes, keepdims), order_of(example))
+
+
+def _check_not_negative_zero(start: Node) -> None:
+    """A fold starts from +0, which would lose that sign in a sum of zeros."""
+    for part in [real(fresh(start)), imag(fresh(start))][: 1 + (start.dtype.kind == "c")]:
+        is_other = call(np.not_equal, part, 0) | ~call(np.signbit, part)
+        if uniform_value(is_other.node) is np.False_:
+            refuse("starts a sum from -0")
+        require(is_other, "starts a sum from -0")
+
+
+def _folded(op: str, a: Array, axes: Sequence[int], result: DType, mask: Node | None, start: Node | None) -> Node:
+    graph, working = builder(), widened(result) if op in ("add", "multiply") else result
+    with only_where(mask):
+        node = graph.cast(convert(a, result), working)
+    if mask:
+        node = graph.map("where", [mask, node, graph.full(a.shape, ops.identity(op, working), working)])
+    start = start and graph.cast(start, working)
+    if axes and is_ordered(op, working):
+        node, axes, start = (
+            _in_a_row(node, [k for k in stride_order(a) if k in axes], start),
+            [a.ndim - len(axes)],
+            None,
+        )
+    if axes:
+        node = noted(graph.reduce(op, node, axes, fold_sites(op, working, "reduce")))
+    return watched_cast(watched(op, [graph.broadcast(start, node.shape), node]) if start else node, result)
+
+
+def _in_a_row(node: Node, axes: Sequence[int], start: Node | None) -> Node:
+    """The operands of a fold along one last axis, in the order in which NumPy takes them."""
+    graph, kept = builder(), [axis for axis in range(len(node.shape)) if axis not in axes]
+    outer = tuple(node.shape[axis] for axis in kept)
+    rows = graph.reshape(transposed(graph, node, [*kept, *axes]), (*outer, product(node.shape[k] for k in axes)))
+    return graph.concat([graph.broadcast(start, (*outer, 1)), rows], len(outer)) if start else rows
 
 
 @implements(np.sum, method="sum")
@@ -143,8 +177,20 @@ implements(np.max, np.amax, method="max")(functools.partial(_fold, np.maximum))
 implements(np.min, np.amin, method="min")(functools.partial(_fold, np.minimum))
 implements(np.any, method="any")(functools.partial(_fold, np.logical_or))
 implements(np.all, method="all")(functools.partial(_fold, np.logical_and))
-implements(np.nanmax)(functools.partial(_fold, np.fmax))
-implements(np.nanmin)(functools.partial(_fold, np.fmin))
+
+
+def _ignoring_nan_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, **options: Any) -> Any:
+    if not options.keys() <= {"keepdims", "initial", "where"}:
+        refuse("takes an extreme with an unknown option")
+    best = _fold(ufunc, a, axis, **options)
+    if best.dtype.kind not in "fc":
+        return best
+    node = with_notice(best.node, call(np.isnan, best).node, "All-NaN slice encountered")
+    return computed(node, best.buffer.order)
+
+
+implements(np.nanmax)(functools.partial(_ignoring_nan_extreme, np.fmax))
+implements(np.nanmin)(functools.partial(_ignoring_nan_extreme, np.fmin))
 
 
 def _is_long_mask(a: Array, axes: Sequence[int]) -> bool:
@@ -193,7 +239,10 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) ->
     if combiner is None:
         return externs.call(ufunc.accumulate, a, axis, dtype)
     example = attempt(ufunc.accumulate, miniature(a), axis, dtype)
-    return fresh(builder().scan(combiner, convert(a, as_dtype(example.dtype)), axis), order_of(example))
+    with reported_as("accumulate"):
+        node = convert(a, as_dtype(example.dtype))
+        node = builder().scan(combiner, node, axis, fold_sites(combiner, node.dtype, "accumulate"))
+    return fresh(noted(node), order_of(example))
 
 
 def _cumulative(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None) -> Any:

@@ -9,6 +9,7 @@ from fuse.ir.index import hint
 from fuse.ir.ops import BOOL
 from fuse.tracer import externs, sizes
 from fuse.tracer.array import Array, fresh, require
+from fuse.tracer.call_sites import reported_as
 from fuse.tracer.dispatch import call, implements
 from fuse.tracer.functions.creation import astype
 from fuse.tracer.functions.elementwise import inexact
@@ -80,7 +81,8 @@ def _slide(function: Any, a: Any, v: Any, mode: Any) -> Any:
         # NumPy leaves out the terms beyond the ends, and padding with zeros is the same only for finite taps.
         require(call(np.isfinite, taps), "convolves with taps that are not finite")
     taps = taps[::-1] if function is np.convolve else call(np.ndarray.conj, taps)
-    return matmul(sliding_window_view(pad(signal, widths), count), taps)
+    with reported_as(None):
+        return matmul(sliding_window_view(pad(signal, widths), count), taps)
 
 
 implements(np.convolve)(lambda a, v, mode="full": _slide(np.convolve, a, v, mode))

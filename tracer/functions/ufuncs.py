@@ -10,15 +10,16 @@ import numpy as np
 from fuse.internals import special_ufunc
 from fuse.ir.builder import uniform_value
 from fuse.ir.graph import Iota, Node
-from fuse.ir.index import Shape
+from fuse.ir.index import Shape, product
 from fuse.ir.ops import BOOL, INT64, OPS, SPECIAL_COSTS, DType
 from fuse.tracer import externs, numbers, vectorized
 from fuse.tracer.array import Array, Selection, computed, fresh, require
+from fuse.tracer.call_sites import only_where, reported_as, selected, watched
 from fuse.tracer.dispatch import call, implements
 from fuse.tracer.layout import elementwise_order, named_order
 from fuse.tracer.numbers import Number, kind_of
 from fuse.tracer.operands import as_array, as_dtype, broadcast_into, convert, is_weak, operand
-from fuse.tracer.recording import attempt, builder, refuse, reject
+from fuse.tracer.recording import attempt, builder, current, refuse, reject
 from fuse.tracer.sizes import broadcast_shapes
 
 COMPARISONS = {
@@ -50,7 +51,7 @@ def _is_special(ufunc: np.ufunc) -> bool:
 
 def primitive(op: str, *args: Array, dtype: DType | None = None) -> Array:
     """An op of the IR on arrays that already have one shape and the right types."""
-    return computed(builder().map(op, [a.node for a in args], dtype))
+    return computed(watched(op, [a.node for a in args], dtype))
 
 
 def cast(a: Array, dtype: DType) -> Array:
@@ -73,7 +74,8 @@ def _scaled_by(convert_angle: np.ufunc) -> Callable[[Array], Array]:
 
 def _modf(x: Array) -> tuple[Array, Array]:
     whole = call(np.trunc, x)
-    return call(np.copysign, _where(call(np.isinf, x), 0, x - whole), x), whole
+    with reported_as(None):
+        return call(np.copysign, _where(call(np.isinf, x), 0, x - whole), x), whole
 
 
 def _lcm(a: Array, b: Array) -> Any:
@@ -81,13 +83,14 @@ def _lcm(a: Array, b: Array) -> Any:
         # C promotes narrow integers before it takes their magnitudes, so the least one keeps its size.
         unsigned = np.dtype(f"u{a.dtype.itemsize}")
         return cast(_lcm(cast(abs(a), unsigned), cast(abs(b), unsigned)), a.dtype)
-    return a // call(np.gcd, a, b) * b
+    with reported_as(None):
+        return a // call(np.gcd, a, b) * b
 
 
 FORMULAS: dict[Any, Callable[..., Any]] = {
     np.positive: lambda x: x,
     np.square: lambda x: x * x,
-    np.reciprocal: lambda x: 1 / x if x.dtype.kind == "f" else externs.call(np.reciprocal, x),
+    np.reciprocal: lambda x: 1 / x if x.dtype.kind == "f" else externs.call(np.reciprocal, fresh(selected(x.node))),
     np.fabs: abs,
     np.float_power: lambda x, y: primitive("power", x, y),
     np.divmod: lambda x, y: (x // y, x % y),
@@ -106,17 +109,22 @@ def _power_takes_roots(dtype: DType) -> bool:
     return bool(np.isnan(np.power(np.full(2, -np.inf, dtype), 0.5)[0]))
 
 
-def _power(base: Node, exponent: Node) -> Node:
+def _power(base: Node, exponent: Node, takes_roots: bool) -> Node:
     value, graph = uniform_value(exponent), builder()
     if value == 2 and base.dtype.kind != "c":
-        return graph.map("multiply", [base, base])
+        return watched("multiply", [base, base])
     if value == 1 and base.dtype.kind != "c":
         return base
     if value == -1 and base.dtype.kind == "f":
-        return graph.map("divide", [graph.full(base.shape, 1, base.dtype), base])
-    if value == 0.5 and base.dtype.kind == "f" and base.shape and _power_takes_roots(base.dtype):
-        return graph.map("sqrt", [base])
-    return graph.map("power", [base, exponent])
+        return watched("divide", [graph.full(base.shape, 1, base.dtype), base])
+    if not (takes_roots and base.dtype.kind == "f" and _power_takes_roots(base.dtype)) or value not in (None, 0.5):
+        return watched("power", [base, exponent])
+    if value == 0.5:
+        return watched("sqrt", [base])
+    # A root is what the power is, but for the NaN at -inf and the sign of a zero.
+    x, is_root = fresh(base), call(np.equal, fresh(exponent), 0.5)
+    result = fresh(watched("power", [_where(is_root & call(np.equal, x, -np.inf), -1, x).node, exponent]))
+    return _where(is_root, call(np.copysign, result, x), result).node
 
 
 def settle_exponent(exponent: Any) -> Any:
@@ -160,6 +168,8 @@ def _loop(
                 sign = 1 if numbers.compute(operator.gt, value, 0) else -1
                 return [builder().full(shape, ufunc(0, sign) if k else ufunc(sign, 0), BOOL)]
     nodes = [convert(value, dtype) for value, dtype in zip(operands, types)]
+    # NumPy's loop looks at an exponent that is the same throughout, and its scalars' operators do not.
+    takes_roots = ufunc is np.power and product(nodes[1].shape) == 1 and current().reporting.name != "scalar power"
     if ufunc is np.power and types[1].kind == "i" and 0 not in shape:
         require(fresh(nodes[1]) >= 0, "raises an integer to a negative power")
     nodes = [builder().broadcast(node, shape) for node in nodes]
@@ -167,14 +177,16 @@ def _loop(
         active = builder().broadcast(needed or builder().constant(True), shape)
         return [vectorized.call_loop(ufunc, nodes, active, types)]
     if ufunc is np.power:
-        return [_power(*nodes)]
+        return [_power(nodes[0], nodes[1], takes_roots)]
     if ufunc in COMPARISONS and types[0] != types[1]:
         return [_compare_mixed(ufunc, *nodes)]
     if is_op(ufunc) or (_is_special(ufunc) and types[0].kind == "f"):
         shifted = _shifted_range(ufunc, nodes) if types[-1] == INT64 else None
-        return [shifted or builder().map(ufunc.__name__, nodes, types[-1])]
-    arrays = map(fresh, nodes)
-    results = FORMULAS[ufunc](*arrays) if ufunc in FORMULAS else externs.call(ufunc, *arrays)
+        return [shifted or watched(ufunc.__name__, nodes, types[-1])]
+    if ufunc in FORMULAS:
+        results = FORMULAS[ufunc](*map(fresh, nodes))
+    else:
+        results = externs.call(ufunc, *(fresh(selected(node)) for node in nodes))
     return [a.node for a in (results if ufunc.nout > 1 else [results])]
 
 
@@ -203,8 +215,8 @@ def apply(
         reject(f"calls {ufunc.__name__} with the wrong number of operands")
     if any(isinstance(arg, Selection) for arg in args) and where is True:
         given = [*args[: ufunc.nin], *filter(None, outs)]
-        selected = next(arg.mask for arg in args if isinstance(arg, Selection))
-        return on_selections(functools.partial(apply, ufunc, dtype=dtype, casting=casting, _selected=selected), given)
+        kept = next(arg.mask for arg in args if isinstance(arg, Selection))
+        return on_selections(functools.partial(apply, ufunc, dtype=dtype, casting=casting, _selected=kept), given)
     operands = [operand(arg) for arg in args[: ufunc.nin]]
     if ufunc is np.power:
         operands[1] = settle_exponent(operands[1])
@@ -219,6 +231,9 @@ def apply(
 
     options = {} if dtype is None else {"signature": (None,) * ufunc.nin + (as_dtype(dtype),) * ufunc.nout}
     kinds = (*map(_promoting_type, operands), *(a and a.dtype for a in outs))
+    if casting == "equiv" and any(kind in (int, float, complex) for kind in kinds if isinstance(kind, type)):
+        # `resolve_dtypes` crashes on this.
+        refuse("passes a Python number to a ufunc under the casting rule equiv")
     if vectorized.is_vectorized(ufunc):
         if mask:
             refuse("passes `where` to a ufunc of Numba's, which NumPy may reject")
@@ -231,13 +246,17 @@ def apply(
     shape = broadcast_shapes([a.shape for a in arrays])
 
     results = []
-    for node, target in zip(_loop(ufunc, operands, types, shape, _selected), outs):
+    needed = broadcast_into(mask[0].node, shape) if mask else _selected
+    with reported_as(ufunc.__name__), only_where(needed):
+        nodes = _loop(ufunc, operands, types, shape, _selected)
+        nodes = [node if a is None else convert(fresh(node), a.dtype) for node, a in zip(nodes, outs)]
+    for node, target in zip(nodes, outs):
         if target is None:
             target = computed(
                 node, elementwise_order(arrays, len(shape)) if order == "K" else named_order(order, len(shape))
             )
         else:
-            node = broadcast_into(convert(fresh(node), target.dtype), target.shape)
+            node = broadcast_into(node, target.shape)
             target.store(select(mask[0].node, node, target) if mask else node)
         results.append(target)
     return tuple(results) if ufunc.nout > 1 else results[0]

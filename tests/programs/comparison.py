@@ -1,6 +1,8 @@
 """Runs a program fused and in NumPy, and compares all that a caller could see."""
 
 import functools
+import sys
+import traceback
 import warnings
 from unittest import mock
 
@@ -10,7 +12,7 @@ import fuse
 from fuse.ir.target import current_target
 from tests.differential import arrays_in, raised, relations, same
 from tests.programs.exactness import EXACT
-from tests.programs.generator import run
+from tests.programs.generator import FILE, run
 from tests.programs.inputs import array
 from tests.random_graphs import cramped, runnable_targets
 
@@ -42,16 +44,37 @@ def _same_arguments(got_args, want_args):
         same(got.base, want.base, **EXACT._asdict(), at=f"the buffer of argument {k}")
 
 
-def _compare_call(f, fused, call, tolerances):
+def _warned(f, args):
+    """The result, and each warning with the program's line. NumPy itself blames some on its own source."""
+    found = set()
+
+    def show(message, category, file, line, *_):
+        lines = (number for frame, number in traceback.walk_stack(sys._getframe()) if frame.f_code.co_filename == FILE)
+        found.add((line if file == FILE else next(lines, file), category.__name__, str(message)))
+
+    with np.errstate(all="warn", under="ignore"), warnings.catch_warnings(action="always"):
+        warnings.simplefilter("error", fuse.CompilerWarning)
+        warnings.showwarning = show
+        return f(*args), found
+
+
+def _same_warnings(got, want, program):
+    invented = {warning for warning in got - want if warning[0] not in program.unsure_lines}
+    lost = {warning for warning in want - got if warning[0] in program.used_lines - program.unsure_lines}
+    assert not invented and not lost, f"warnings invented: {invented}, lost: {lost}"
+
+
+def _compare_call(f, fused, call, program):
     want_args = run(call)["args"]
-    want = f(*want_args)
+    want, expected = _warned(f, want_args)
     results = []
     for threads in (1, 2):
         fuse.set_num_threads(threads)
         got_args = run(call, array=array)["args"]
-        got = fused(*got_args)
+        got, given = _warned(fused, got_args)
+        _same_warnings(given, expected, program)
         assert len(got) == len(want)
-        for k, tolerance in enumerate(tolerances):
+        for k, tolerance in enumerate(program.tolerances):
             same(got[k], want[k], **tolerance._asdict(), at=f"result {k}")
             _same_order(got[k], want[k], f"result {k}")
         _same_arguments(got_args, want_args)
@@ -71,10 +94,10 @@ def _compare_error(f, call):
     return bool(expected)
 
 
-def _limit(reason):
+def _limit(reason, program):
     limits = [limit for limit in STATED_LIMITS if limit in str(reason)]
-    assert limits, f"refused for no stated limit: {reason}"
-    return limits[0]
+    assert limits or program.is_unusual, f"refused for no stated limit: {reason}"
+    return limits[0] if limits else "unusual"
 
 
 def compare(program, target=None, is_split=False):
@@ -92,12 +115,14 @@ def compare(program, target=None, is_split=False):
                 if program.raises and _compare_error(f, call):
                     verdict = "raised"
                 elif not program.raises:
-                    _compare_call(f, fused, call, program.tolerances)
+                    _compare_call(f, fused, call, program)
                     verdict = (
-                        verdict if is_split or fused.explain().mode == "replay" else _limit(fused.explain().reason)
+                        verdict
+                        if is_split or fused.explain().mode == "replay"
+                        else _limit(fused.explain().reason, program)
                     )
         except fuse.FallbackError as refusal:
-            verdict = _limit(refusal)
+            verdict = _limit(refusal, program)
         finally:
             fuse.set_num_threads(threads)
     return verdict

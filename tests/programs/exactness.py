@@ -86,6 +86,11 @@ def cast(result, *operands):
     return EXACT
 
 
+def unconverted(result, *operands):
+    """For statements that may cast any operand, or view it as another type."""
+    return None if _has("iub", result) and _has("fc", *operands) and not _has("b", result) else EXACT
+
+
 def looped(result, *operands):
     """Over many trips, a float that is stored among integers may leave their range."""
     stored = [result, *(x for x in operands if x.ndim)]
@@ -118,8 +123,8 @@ def multiplied(result, *operands):
 
 
 def product(result, x):
-    """Each factor rounds once, provided that no partial product can leave the normal range."""
-    if not _has("fc", result):
+    """Real factors are taken in NumPy's order. Others round once each, if no partial product leaves the range."""
+    if result.dtype.char not in "eFD":
         return EXACT
     exponents = np.abs(np.log2(np.abs(x[x != 0]).astype("f8")))
     return _within(result, 4 * x.size) if exponents.sum() < -np.finfo(result.dtype).minexp else None
@@ -157,6 +162,15 @@ def positive_sum(result, x):
 def normalised(result, x):
     """Rounded terms, each over the sum of those along the last axis."""
     return real(result, x) and positive_sum(result, x) and _within(result, 2 * ELEMENTARY_ULP + x.shape[-1])
+
+
+def warns_alike(statement, operands):
+    """Whether NumPy's warnings follow from the values, and not from the order of a sum or from the C library."""
+    floats = [x for x in operands if _has("fc", x)]
+    has_nan, has_inf = (any(test(x).any() for x in floats) for test in (np.isnan, np.isinf))
+    if any(word in statement for word in ("sum(", "mean(", "trace(")):
+        return not (has_nan and has_inf)
+    return not (has_inf and any(word in statement for word in ("**", "power(")))
 
 
 def loosest(tolerances):

@@ -1,6 +1,7 @@
 """Grows a random NumPy program one statement at a time, running each to learn its shapes and how exact it is."""
 
 import functools
+import itertools
 import math
 import textwrap
 import warnings
@@ -12,19 +13,34 @@ from tests.programs import exactness
 from tests.programs.inputs import DTYPES, LAYOUTS, unguarded_array
 from tests.programs.templates import FAMILIES
 
+FILE = "<program>"
 LENGTHS = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 31, 33, 40, 65]
 LONG_LENGTHS = {1: [257, 1000, 4099, 70001], 2: [3, 64, 129, 300], 3: [3, 17, 33, 50], 4: [2, 9, 17]}
 MAX_SIZE = 200_000
 NUMBERS = ["0", "1", "2", "3", "-1", "-2", "7", "True"]
 SCALARS = [*NUMBERS, "0.5", "-1.5", "2.0", "0.1", "300", "1j", "np.inf", "np.nan", "-0.0", "2**40"]
 SCALARS += ["np.float32(1.5)", "np.float64(0.25)", "np.float16(2)", "np.int8(-3)", "np.uint8(5)", "np.int64(2)"]
+EXTREMES = [
+    "1e308",
+    "-3e38",
+    "6e4",
+    "5e-324",
+    "1e-40",
+    "-np.inf",
+    "2**62",
+    "np.float32(3e38)",
+    "np.int64(2**62)",
+    "0.0",
+]
+CHAIN_STEPS = [".reshape({0}, -1).T.ravel()", ".reshape(-1, {0}).T.ravel()", ".reshape({0}, -1)[::-1].T.ravel()"]
+CHAIN_STEPS += [".reshape(-1, {0})[:, ::-1].ravel('F')", "[::-1]", ".reshape({0}, -1).T.copy().ravel()"]
 SLICES = [":", ":", ":", "1:", ":-1", "1:-1", "::2", "1::2", "::-1", "2:", ":3", "-2:", "::-2", "1::3", "-2:0:-1"]
 _WEIGHTS = [family.weight for family in FAMILIES]
 
 
 @functools.lru_cache(256)
 def _compiled(source, mode):
-    return compile(source, "<program>", mode)
+    return compile(source, FILE, mode)
 
 
 def run(source, scope=None, array=unguarded_array):
@@ -41,6 +57,12 @@ class Program(NamedTuple):
     tolerances: list[exactness.Tolerance]
     raises: bool
     """Whether NumPy rejects the last statement in some call."""
+    used_lines: frozenset[int] = frozenset()
+    """Those whose values all reach the caller, so that they must give every warning of NumPy's."""
+    unsure_lines: frozenset[int] = frozenset()
+    """Those whose warnings depend on more than their operands."""
+    is_unusual: bool = False
+    """Whether it has arguments that may rightly be left to Python."""
 
     def __str__(self):
         calls = [f"{call}\nf(*args)" for call in self.calls]
@@ -53,9 +75,10 @@ class Draft:
     def __init__(self, random):
         self.random = r = random
         self.arguments, self.statements, self.variables, self.tolerances, self.used = {}, [], [], {}, set()
-        self.raises = False
+        self.raises = self.is_unusual = False
+        self.unsure, self.last_write, self.written = set(), -1, None
         self.dtype = r.choice(["f8", "f4", "i8", "f8", "f4", *DTYPES])
-        self.data = r.choice(["grid"] * 4 + ["noise", "edges"])
+        self.data = r.choice(["grid"] * 4 + ["noise", "edges", "edges"])
         ndim = r.choice([1, 1, 2, 2, 2, 2, 3, 3, 4, 0])
         lengths = LONG_LENGTHS[ndim] if ndim and r.random() > 0.94 else LENGTHS[: {3: 16, 4: 11}.get(ndim)]
         shape = [r.choice(lengths) for _ in range(ndim)]
@@ -118,8 +141,8 @@ class Draft:
             text = None
         try:
             is_kept = text and (self._write if family.writes else self._define)(text, family.rule, operands)
-        except (IndexError, ValueError, TypeError, OverflowError, AttributeError, MemoryError, Warning) as error:
-            if not isinstance(error, Warning) and r.random() > 0.95:
+        except (IndexError, ValueError, TypeError, ArithmeticError, AttributeError, MemoryError, Warning) as error:
+            if not isinstance(error, Warning | MemoryError) and r.random() < (0.5 if family.is_unusual else 0.05):
                 self.statements.append(text)
                 self.raises = True
                 return
@@ -127,6 +150,11 @@ class Draft:
             if family.writes:
                 self._replay()
         if is_kept:
+            self.is_unusual |= family.is_unusual
+            if not all(exactness.warns_alike(text, values) for values in operands):
+                self.unsure.add(len(self.statements) - 1)
+            if family.writes:
+                self.last_write, self.written = len(self.statements) - 1, blanks["x"]
             self.used.update(blanks.values())
             self.variables[:0] = blanks.new_variables
             self.variables += blanks.assigned
@@ -181,7 +209,22 @@ class Draft:
             [self.call(k) for k in range(len(self.scopes))],
             [self.tolerances.get(name, exactness.EXACT) for name in returned],
             self.raises,
+            self._lines(self._used(returned)),
+            self._lines(self.unsure),
+            self.is_unusual,
         )
+
+    def _used(self, returned):
+        """A later store could replace any earlier value, and a loop its own."""
+        defined = [k for k in range(self.last_write + 1, len(self.statements)) if f"v{k}" in returned]
+        defined = [k for k in defined if all(np.size(scope[f"v{k}"]) for scope in self.scopes)]
+        is_seen = self.written in self.arguments and "\n" not in self.statements[self.last_write]
+        whole = [*defined, *[self.last_write] * is_seen]
+        return [k for k in whole if not any(part in self.statements[k] for part in (")[", "_like(", "[] "))]
+
+    def _lines(self, statements):
+        starts = list(itertools.accumulate((text.count("\n") + 1 for text in self.statements), initial=2))
+        return frozenset(line for k in statements for line in range(starts[k], starts[k + 1]))
 
 
 def _may_slip(target, source):
@@ -261,6 +304,27 @@ class Blanks(dict):
             return f"({r.choice(SCALARS)})"
         kind = r.choice(["int", "float", "np.float32", "np.int16"])
         return self.draft.new_argument([f"{kind}({r.randint(-3, 5)})" for _ in self.draft.scopes])
+
+    def _extreme(self):
+        return f"({self.random.choice(EXTREMES)})"
+
+    def _option(self):
+        """A NumPy integer, written out or as an argument that changes."""
+        r, kind = self.random, self.random.choice(["np.int64", "np.int64", "np.int32", "np.int16"])
+        values = [f"{kind}({r.randint(1, 3)})" for _ in self.draft.scopes]
+        return values[0] if r.random() < 0.3 else self.draft.new_argument(values)
+
+    def _casting(self):
+        return repr(self.random.choice(["no", "equiv", "safe", "same_kind", "unsafe"]))
+
+    def _chain(self):
+        """Many views in a row, whose composed index would be huge."""
+        r, size = self.random, math.gcd(*map(math.prod, self._shapes))
+        factors, text = [k for k in range(2, 70) if size % k == 0] or [1], f"{self['x']}.ravel()"
+        for _ in range(r.randint(4, 14)):
+            text += r.choice(CHAIN_STEPS).format(r.choice(factors))
+            text = r.choice(["{}"] * 5 + ["(+{})", "np.roll({}, 1)"]).format(text)
+        return text
 
     def _mask(self):
         if self.random.random() < 0.6:

@@ -61,4 +61,10 @@ def generate_records(r):
     lengths = (
         [rows, rows] if r.random() < 0.7 else [rows, rows + r.randrange(1, 70), r.randrange(2, r.choice([16, 300]))]
     )
-    return Program(f"def f(a, b, m, i):\n    {statement}\n    return [v]", [*map(call, lengths)], [EITHER_ZERO], False)
+    return Program(
+        f"def f(a, b, m, i):\n    {statement}\n    return [v]",
+        [*map(call, lengths)],
+        [EITHER_ZERO],
+        False,
+        frozenset([2]),
+    )

@@ -14,6 +14,8 @@ class Family(NamedTuple):
     rule: Callable
     templates: list[str]
     writes: bool = False
+    is_unusual: bool = False
+    """Whether its arguments are odd enough that NumPy often rejects them, and the tracer may decline them."""
 
 
 def _each(template, names):
@@ -92,6 +94,8 @@ _LOOPS = [
         {occupied}[i % len({x})] += {x}[i // 7 % len({x})] ; {x}[i:] += {number} ; {x}[..., :i] -= i
         old = {x}.copy() , {x}[..., 1:] = old[..., :-1] , {x}[..., :1] = old[..., -1:] ; {t}[{rows}] += i
         if i % {count} == 0: {t} += {y} ; if i > {count}: {t} -= {y} ; {x}[...] = np.roll({x}, {shift}, {axis})
+        {t} += i**2 % 7 ; {t} -= (-1) ** i ; {t} += i * i // (i % 3 + 1) ; {t} += abs(i - 9) ; {t} += min(i, 5) << 1
+        {t} = {y} / (i - 4) ; {t} //= i - 6 ; {t} += 2 ** (i % 4) ; {t} = {y} * (i / 8) ; {t} += (i > 3) - (i & 2)
         for j in range(17): {t} += i - j ; {t} = np.where({mask}, {y}, i) ; {x}[1:] = {x}[:-1]
     """)
 ]
@@ -104,6 +108,26 @@ _RECURRENCES = [
     """)
 ]
 """`{p}` and `{q}` become variables."""
+
+_WITH_OPTIONS = _split("""
+    np.fft.rfft({x}.real, {option}) ; np.resize({x}, {option}) ; np.ones_like(np.fft.fft({x}, {option}))
+    np.vander({x}.ravel()[:9], {option}) ; np.linalg.matrix_power(np.eye(2, dtype=int), {option}) ; np.eye({option})
+    np.tile({x}, {option}) ; np.roll({x}, {option}) ; np.repeat({x}, {option}, {axis}) ; np.diff({x}, {option})
+    np.pad({x}, {option}) ; {x}[: {option}] ; np.tril({x}, {option}) ; np.argsort({x}, {option} - 2, stable=True)
+    np.zeros_like(np.median({x}, {option} - 2)) ; np.any({x}, {option} - 2) ; np.arange(0, {option}, {scalar})
+""")
+_OFTEN_REJECTED = _split("""
+    np.add({x}, {y}, casting={casting}) ; np.less({x}, {scalar}, casting={casting})
+    {x}.astype('c16', casting={casting})
+    np.concatenate([{x}, {twin}], dtype={dtype}, casting={casting}) ; np.add({x}, {y}, out={x} + {y}, dtype={dtype})
+    np.concatenate([{x}], out={x}.copy(), dtype={x}.dtype) ; np.stack([{x}], out={x}[None].copy(), dtype={x}.dtype)
+    {x}.any({shift}) ; {x}.argmax({axes}) ; {x}.cumsum({axes}) ; {x}.reshape({shift}, -1) ; {x}.squeeze({axis})
+    {x}.transpose({axes}) ; np.swapaxes({x}, {shift}, 0) ; np.repeat({x}, {shift}) ; np.pad({x}, {shift})
+    np.split({x}, {count})[0] ; {x}[{scalar}] ; np.diff({x}, {shift}) ; np.zeros({shift}) ; {x}.copy({mode})
+    np.array({x}, {dtype}, copy=False) ; np.any({x}, keepdims={scalar}) ; np.take({x}, {scalar}) ; np.flip({x}, {shift})
+    np.broadcast_to({x}, ({count}, {count})) ; np.tile({x}, {shift}) ; np.expand_dims({x}, {shift})
+    {x}.T.view({dtype})
+""")
 
 FAMILIES = [
     Family(16, rules.exact, _EXACT_UFUNCS),
@@ -120,6 +144,10 @@ FAMILIES = [
     Family(1, rules.real_rounded, _each("np.$({x})", "expm1 log1p exp2 log2 log10 tan arcsin arccos arctanh")),
     Family(1, rules.real_rounded, _split("{x} ** {y} ; {x} ** 3 ; np.hypot({x}, {y}) ; np.float_power({x}, {y})")),
     Family(13, rules.exact, _VIEWS),
+    Family(3, rules.exact, ["{chain}"]),
+    Family(3, rules.exact, _WITH_OPTIONS, is_unusual=True),
+    Family(4, rules.unconverted, _OFTEN_REJECTED, is_unusual=True),
+    Family(2, rules.real, _split("{x} * {extreme} ; {x} + {extreme} ; {extreme} / {x} ; {x} / {extreme}")),
     Family(9, rules.exact, _MOVES),
     Family(4, rules.exact, _GATHERS),
     Family(2, rules.exact, _CREATIONS),
@@ -131,7 +159,7 @@ FAMILIES = [
     Family(2, rules.exact, [*_each("{x}.$({axis})", "argmax argmin"), "{x}.argmax()", "{x}.argmin(keepdims=True)"]),
     Family(2, rules.exact, _split("{x}.cumsum({axis}) ; np.cumsum({x}) ; np.subtract.accumulate({x}, {axis})")),
     Family(0.5, rules.real, ["np.cumprod({x}, {axis})"]),
-    Family(0.5, rules.product, ["{x}.prod({reduction})"]),
+    Family(1, rules.product, ["{x}.prod({reduction})"]),
     Family(1, rules.averaged, _split("{x}.mean({reduction}) ; np.nanmean({x}, {reduction}) ; {x}[{mask}].mean()")),
     Family(1, rules.positive_sum, [*_each("np.$({x}, {reduction})", "var std"), "np.linalg.norm({x}, axis={axis})"]),
     Family(0.5, rules.normalised, ["np.exp({x}) / np.exp({x}).sum(-1, keepdims=True)"]),

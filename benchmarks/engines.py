@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -55,6 +56,19 @@ class Fuse(Engine):
 
     def compile(self, function: Function, args: Sequence[Any]) -> Function:
         return self.jit(function, strict=True)
+
+
+class Baseline(Fuse):
+    """Another version of fuse, from the checkout that `FUSE_BASELINE` names."""
+
+    @classmethod
+    def is_installed(cls) -> bool:
+        return "FUSE_BASELINE" in os.environ
+
+    def __init__(self) -> None:
+        sys.path.insert(0, os.environ["FUSE_BASELINE"])
+        super().__init__()
+        assert sys.modules["fuse"].__path__[0].startswith(sys.path[0]), "FUSE_BASELINE names no checkout of fuse"
 
 
 class Torch(Engine):
@@ -155,4 +169,11 @@ def _copy_of_module(name: str, numpy: Any) -> Any:
     return module
 
 
-ENGINES: dict[str, type[Engine]] = {"numpy": Engine, "fuse": Fuse, "jax": Jax, "torch": Torch, "iree": Iree}
+ENGINES: dict[str, type[Engine]] = {
+    "numpy": Engine,
+    "fuse": Fuse,
+    "baseline": Baseline,
+    "jax": Jax,
+    "torch": Torch,
+    "iree": Iree,
+}

@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.__main__ import main as workloads
 from benchmarks.alternation import WrongResultError, check
+from benchmarks.cliffs.__main__ import main as cliffs
 from benchmarks.latency.__main__ import main as latency
 from benchmarks.scaling.__main__ import main as scaling
 from benchmarks.sweep import __main__ as sweep
@@ -17,6 +18,7 @@ from benchmarks.sweep.cases import all_cases
     [
         (sweep.main, ["--only", r"^call: -x"], "call: -x (f32, method, small)"),
         (scaling, ["--only", "memory nearest_centroid"], "memory nearest_centroid"),
+        (cliffs, ["--only", "best_matches|guarded_log small"], "warns guarded_log small"),
         (latency, ["--only", "symbolic softmax"], "symbolic softmax"),
         (
             workloads,

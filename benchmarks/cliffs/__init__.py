@@ -1,0 +1,1 @@
+"""Times what could make the decorator a loss."""

@@ -52,6 +52,7 @@ def has_layout(code: Code, array: Value, layout: Value, mask: Value, flags: Valu
 
 @Routine
 def array_at(code: Code, layout: Value, data: Value, flags: Value) -> Value:
+    code.is_hot = True
     dtype, rank, shape, strides = _unpack(code, layout)
     return code.c(capi.NEW_FROM_DESCR, capi.NDARRAY, shared(code, dtype), rank, shape, strides, data, flags, 0)
 
@@ -59,6 +60,7 @@ def array_at(code: Code, layout: Value, data: Value, flags: Value) -> Value:
 @Routine
 def new_array(code: Code, layout: Value, size: Value) -> Value:
     """An uninitialised array that owns its `size` bytes."""
+    code.is_hot = True
     with code.when(size < POOLED_BYTES):
         code.ret(array_at(code, layout, 0, 0))
     block = take_block(code, size)

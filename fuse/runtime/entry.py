@@ -148,6 +148,7 @@ def _chosen(code: Code, chooser: Value, plain: Value) -> list[Value]:
 @Routine
 def try_entries(code: Code, dispatcher: Value, entries: Value, call: Value) -> Value:
     """The answer of the first entry that applies, null with an exception set, or `MISS`."""
+    code.is_hot = True
     ambient = _check_errstate(code, dispatcher, call)
     arguments, positional, keywords = code.fields(call, 3)
     with code.each(code.get(entries, PAYLOAD)) as k:
@@ -189,6 +190,7 @@ def _describe_call(code: Code, arguments: Value, positional: Value, keywords: Va
 @Routine
 def dispatch(code: Code, dispatcher: Value, arguments: Value, positional: Value, keywords: Value) -> Value:
     """`dispatcher(*args, **kwargs)`, as a builtin method."""
+    code.is_hot = True
     _count(code, dispatcher, CALLS, 1)
     call = _describe_call(code, arguments, positional, keywords)
     entries = shared(code, _field(code, dispatcher, "_entries"))

@@ -59,6 +59,7 @@ def _locked(code: Code) -> Iterator[None]:
 
 @Routine
 def withdraw(code: Code, position: Value) -> Value:
+    code.is_hot = True
     entry = code.word(BLOCKS) + position * _ENTRY + _FREE
     block, capacity = code.fields(entry, 2)
     count = code.get(BLOCKS, _COUNT) - 1
@@ -70,6 +71,7 @@ def withdraw(code: Code, position: Value) -> Value:
 
 @Routine
 def shrink_pool(code: Code, count: Value, size: Value) -> None:
+    code.is_hot = True
     with code.repeat() as leave_if:
         leave_if((code.get(BLOCKS, _COUNT) <= count) & (code.get(BLOCKS, _BYTES) <= size))
         code.c("free", code.get(withdraw(code, 0), _ORIGIN))
@@ -191,6 +193,7 @@ def fresh_block(code: Code, capacity: Value) -> Value:
 @Routine
 def take_block(code: Code, size: Value) -> Value:
     """At least `size` bytes aligned to 64, or null."""
+    code.is_hot = True
     code.return_if((size < 0) | (size > LARGEST_BLOCK))
     found = Variable(code, 0)
     with _locked(code):
@@ -216,6 +219,7 @@ def take_block(code: Code, size: Value) -> Value:
 
 @Routine
 def give_block(code: Code, block: Value) -> None:
+    code.is_hot = True
     code.return_if(block.eq(0))
     capacity, bound = code.get(block, _CAPACITY), code.get(_BOUND)
     # A system call is nothing beside filling such a block. For smaller ones, the reaper's next look is soon enough.

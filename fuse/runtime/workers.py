@@ -233,6 +233,7 @@ def launch_in_rounds(code: Code, task: Value, params: Value) -> int:
 @Routine
 def launch(code: Code, task: Value, params: Value) -> int:
     """Run the task `kernel, tiles, scratch bytes, work`. Returns 1, or 0 with an exception set."""
+    code.is_hot = True
     kernel, tiles, scratch_bytes, work = code.fields(task, 4)
     code.return_if(tiles <= 0, 1)
     with code.when(work > ROUND_NS, rare=True):

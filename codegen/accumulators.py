@@ -31,6 +31,8 @@ class Accumulator:
     can_wait: bool
     """Whether others keep the core busy while it adds its products one after another."""
     sites: CallSites = ()
+    is_product: bool = False
+    """Whether its terms are watched only by their factors, as they are never computed on their own."""
 
     @property
     def compensates(self) -> bool:
@@ -47,22 +49,20 @@ class Accumulator:
         return [self.identity(self.lanes)] * self.size
 
     def take(self, state: Sequence[Value], values: Sequence[Value], mask: Value | None) -> list[Value]:
+        factors = [factor for value in values for factor in _factors(value) or [value]] if self.is_product else None
         if mask:
             values = [self.writer.op("where", mask, value, self.identity(mask.lanes)) for value in values]
         steps = [[part] for v in values for part in self._parts(v)] if is_ordered(self.op, self.dtype) else [values]
         for step in steps:
             before, state = state[0], self._with(state, step)
-            self._watch([before, *step], state[0])
+            for site in self.sites:
+                self.writer.watch(site, [before, *(factors or step)], state[0], is_fold=self.op == "add")
         return list(state)
-
-    def _watch(self, args: Sequence[Value], result: Value) -> None:
-        for site in self.sites:
-            self.writer.watch(site, args, result)
 
     def _with(self, state: Sequence[Value], values: Sequence[Value]) -> list[Value]:
         """Combine the values among themselves first: only the last step waits for the previous trip."""
         op = self.writer.op
-        products = [value.args for value in values if isinstance(value, Operation) and value.op == "multiply"]
+        products = list(filter(None, map(_factors, values)))
         if self.op == "add" and self.dtype.kind == "f" and len(products) == len(values):
             factors = [pair for a, b in products for pair in zip(self._parts(a), self._parts(b))]
             is_chained = (len(factors) == 1 or self.can_wait) and not self.compensates
@@ -92,8 +92,8 @@ class Accumulator:
         whole = value
         while across_lanes and value.lanes > 1:
             value = op(self.op, *self._parts(value, value.lanes // 2))
-        if value is not whole:
-            self._watch([whole], value)
+        for site in self.sites if value is not whole else ():
+            self.writer.watch(site, [whole], value)
         return value
 
     def _parts(self, value: Value, lanes: int | None = None) -> list[Value]:
@@ -111,6 +111,10 @@ class Accumulator:
 
         has_nan = _tree(partial(op, "bitwise_or"), [op("isnan", value, dtype=BOOL) for value in values])
         return op("where", has_nan, self.writer.literal(math.nan, self.dtype), better(_tree(better, values), previous))
+
+
+def _factors(value: Value) -> tuple[Value, ...] | None:
+    return value.args if isinstance(value, Operation) and value.op == "multiply" else None
 
 
 def _tree(combine: Callable[[Value, Value], Value], values: list[Value]) -> Value:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fuse.codegen.builder import I8, I32, I64, PTR, Function, Value
 from fuse.codegen.magnitudes import Magnitudes, divide_by_constant
-from fuse.codegen.reports import Reports
+from fuse.codegen.reports import Reports, Role
 from fuse.codegen.scalar.apply import apply
 from fuse.codegen.scalar.number import Complex, Number, parts_of
 from fuse.ir import loops
@@ -15,9 +15,9 @@ from fuse.ir.ops import BOOL, DType
 from fuse.ir.program import Buffer
 
 
-def emit(routine: loops.Routine, function: Function, is_thorough: bool = False) -> Reports:
+def emit(routine: loops.Routine, function: Function, role: Role = "quick") -> Reports:
     """Fill in a function with the signature that `Launch` describes."""
-    emitter = _Emitter(routine, function, is_thorough)
+    emitter = _Emitter(routine, function, role)
     emitter.run()
     return emitter.reports
 
@@ -51,9 +51,9 @@ def _masked(access: str, value: Value, address: Value, mask: Value, is_outlined:
 
 
 class _Emitter:
-    def __init__(self, routine: loops.Routine, function: Function, is_thorough: bool) -> None:
+    def __init__(self, routine: loops.Routine, function: Function, role: Role) -> None:
         self.routine, self.function = routine, function
-        self.reports = Reports(function, self._get, is_thorough)
+        self.reports = Reports(routine, function, self._get, role)
         params, first, stop, self.scratch = function.params
         self.values: dict[loops.Value, Number] = {routine.first: first, routine.stop: stop}
         self.bases = {buffer: params.at(k, PTR).load(PTR) for k, buffer in enumerate(routine.buffers)}
@@ -66,10 +66,8 @@ class _Emitter:
         """Booleans that are at hand as bytes: LLVM shuffles and carries vectors of single bits lane by lane."""
 
     def run(self) -> None:
-        self.reports.declare(self.routine.body)
         self._block(self.routine.body)
-        count = len(self.routine.buffers) + len(self.routine.symbols)
-        self.reports.publish(lambda: self.function.params[0].at(count, PTR).load(PTR))
+        self.reports.publish()
         if self.has_streamed:
             # Streamed stores are not ordered with the store that tells other threads this tile is done.
             self.function.write("fence seq_cst")
@@ -147,9 +145,14 @@ class _Emitter:
                 case loops.Watch():
                     self.reports.watch(step)
                 case loops.For():
-                    self.reports.flush()
-                    self._loop(step)
+                    self.reports.around(step, partial(self._loop, step), partial(self._loop_again, step))
         self.reports.flush()
+
+    def _loop_again(self, loop: loops.For) -> None:
+        """Only for what it reports: the values that later code sees stay those of the first time."""
+        values, in_bytes = dict(self.values), dict(self.bytes)
+        self._loop(loop)
+        self.values, self.bytes = values, in_bytes
 
     def _loop(self, loop: loops.For) -> None:
         def bind(names: Sequence[loops.Value], flat: Sequence[Value]) -> None:

@@ -82,7 +82,17 @@ class NestWriter:
         width = self.schedule.lanes if self.folds_lanes else self.vectors.lanes.width
         blocks = self.schedule.blocks if fold.combiner == "add" and fold.dtype.kind in "fc" else 1
         can_wait = fold.combiner == "dot" and count > LOCKSTEP
-        return Accumulator(self.writer, self.schedule.target, fold.op, fold.dtype, width, blocks, can_wait, fold.sites)
+        return Accumulator(
+            self.writer,
+            self.schedule.target,
+            fold.op,
+            fold.dtype,
+            width,
+            blocks,
+            can_wait,
+            fold.sites,
+            fold.is_real_product,
+        )
 
     def _axis(self, level: int, work: Work, state: State) -> State:
         if level == len(self.schedule.loops):

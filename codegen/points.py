@@ -24,6 +24,7 @@ def computed(work: Work, vectors: Vectors) -> Callable[[int], Value]:
     loads = {place: term for place, term in enumerate(work.terms) if isinstance(term, Load)}
     values = dict(zip(loads, vectors.load(list(loads.values()))))
     batches = _batches(work, vectors, values)
+    in_products = {place for statement in work.statements if statement.is_real_product for place in statement.values}
 
     def value_at(wanted: int) -> Value:
         while wanted not in values:
@@ -36,7 +37,9 @@ def computed(work: Work, vectors: Vectors) -> Callable[[int], Value]:
             elif batch[0] not in loads:
                 values[batch[0]] = _value(term, args[0], vectors)
             for place, operands in zip(batch, args):
-                if isinstance(done := work.terms[place], Compute) and done.sites:
+                if isinstance(done := work.terms[place], Compute) and not (
+                    place in in_products and done.op == "multiply"
+                ):
                     watch(done.sites, operands, values[place], vectors, is_fused=done.op == "multiply_add")
         return values[wanted]
 

@@ -53,12 +53,13 @@ def launch(loop: TileLoop, module: Module, is_thorough: bool = False) -> Launch:
     function = module.function(_PLACEHOLDER, None, [PTR, I64, I64, PTR])
     # LLVM leaves spilled vectors unaligned, and one that straddles two pages slows its whole loop by half.
     function.attributes = f"alignstack({module.target.vector_bytes}) "
-    reports = emit(routine, function, is_thorough or not _can_run_again(loop))
+    has_twin = _can_run_again(loop)
+    reports = emit(routine, function, "alone" if not has_twin else "twin" if is_thorough else "quick")
     function.name = f"{_PLACEHOLDER}_{hashlib.sha256(str(function).encode()).hexdigest()[:16]}"
     module.functions[function.name] = module.functions.pop(_PLACEHOLDER)
     params: tuple[Buffer | Index, ...] = (*routine.buffers, *(symbol.expr for symbol in routine.symbols))
     tiles = product(axis.tiles for axis in loop.axes)
-    work, flagged = _nanoseconds(loop, module.target), tuple(site for site in reports.sites if site in reports.flagged)
+    work, flagged = _nanoseconds(loop, module.target), reports.flagged if has_twin else ()
     return Launch(function.name, params, tiles, routine.scratch_bytes, work, tuple(reports.sites), flagged)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from fuse.ir.index import Index, bounds, counters, over_trips
+from fuse.ir.index import Index, bounds, counters, maximum, over_trips
 from fuse.ir.plan import Kernel, Step
 from fuse.ir.program import Call, Check, Region, Repeated, all_steps
 
@@ -20,7 +20,7 @@ def _regions(steps: Sequence[Step | Repeated[Step]]) -> Iterator[Region]:
     for store in (stage.store for kernel in kernels for loop in kernel.loops for stage in loop.stages):
         if store.buffer.home == "input":
             spans = (_span(part) or (0, length - 1) for part, length in zip(store.index, store.buffer.shape))
-            yield Region(store.buffer, tuple((first, last + 1) for first, last in spans))
+            yield Region(store.buffer, tuple((maximum(first, 0), maximum(last + 1, 0)) for first, last in spans))
 
 
 def _span(index: Index) -> tuple[Index, Index] | None:

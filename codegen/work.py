@@ -50,6 +50,10 @@ class Statement(NamedTuple):
         return "add" if self.combiner == "dot" else str(self.combiner)
 
     @property
+    def is_real_product(self) -> bool:
+        return self.combiner == "dot" and self.dtype.kind == "f"
+
+    @property
     def dtype(self) -> DType:
         return self.targets[0].dtype
 

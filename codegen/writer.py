@@ -103,9 +103,11 @@ class Writer:
             return self._once(value, value, len(self._blocks) - 1)
         return self._once(value, (place, lanes), self._blocks[-1].floor)
 
-    def watch(self, site: CallSite, args: Sequence[Value], result: Value, mask: Value | None = None) -> None:
+    def watch(
+        self, site: CallSite, args: Sequence[Value], result: Value, mask: Value | None = None, is_fold: bool = False
+    ) -> None:
         """It stays inside every guard, since what does not run raises nothing."""
-        watch = Watch(site, tuple(args), result, mask if result.lanes > 1 else None)
+        watch = Watch(site, tuple(args), result, mask if result.lanes > 1 else None, is_fold)
         block = self._blocks[max(self._blocks[-1].floor, *(value.depth for value in operands(watch)))]
         if block.known.setdefault((site, result, watch.mask), watch) is watch:
             block.body.append(watch)

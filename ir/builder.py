@@ -44,7 +44,7 @@ from fuse.ir.index import (
     total,
 )
 from fuse.ir.interpret_events import raised_events
-from fuse.ir.ops import BOOL, INT64, Array, DType
+from fuse.ir.ops import BOOL, INT64, DType
 
 N = TypeVar("N", bound=Node)
 
@@ -244,7 +244,7 @@ class GraphBuilder:
     def extern(
         self,
         name: str,
-        function: Callable[..., tuple[Array, ...]],
+        function: Callable[..., Any],
         args: Sequence[Node],
         sites: Sequence[CallSite] = (),
     ) -> Extern:

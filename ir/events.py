@@ -41,11 +41,16 @@ _OF_FLOATS = {
     }.items()
     for op in ops.split()
 }
+ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
+PLAIN_COMPLEX_FUNCTIONS = {
+    **dict.fromkeys(["exp", "sinh", "cosh", "sin", "cos"], Event.OVERFLOW),
+    **dict.fromkeys(["log", "log2", "log10", "log1p"], Event.DIVIDE),
+}
+"""With the one event by which each makes an infinity from a finite number."""
 _OF_COMPLEX = {
     **{op: _OF_FLOATS[op] for op in ("add", "subtract", "multiply", "divide")},
-    **dict.fromkeys(["less", "less_equal", "greater", "greater_equal"], Event.INVALID),
-    **dict.fromkeys(["exp", "sinh", "cosh", "sin", "cos"], Event.OVERFLOW | Event.UNSURE),
-    **dict.fromkeys(["log", "log2", "log10", "log1p"], Event.DIVIDE | Event.UNSURE),
+    **dict.fromkeys(ORDERINGS, Event.INVALID),
+    **{op: event | Event.UNSURE for op, event in PLAIN_COMPLEX_FUNCTIONS.items()},
     **dict.fromkeys(["exp2", "expm1", "tan", "tanh", "sqrt", "power", "sign"], Event.UNSURE),
     **dict.fromkeys(["arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"], Event.UNSURE),
 }
@@ -69,7 +74,8 @@ def possible_events(op: str, source: DType, result: DType, constants: Sequence[A
         divisor = constants[-1]
         wraps = op == "floor_divide" and source.kind == "i" and (divisor is None or divisor == -1)
         return (NO_EVENT if divisor else Event.DIVIDE) | (Event.OVERFLOW if wraps else NO_EVENT)
-    return Event.OVERFLOW if on_scalars and op in WRAPPING and source.kind != "b" else NO_EVENT
+    can_wrap = source.kind == "i" or (source.kind == "u" and op != "absolute")
+    return Event.OVERFLOW if on_scalars and op in WRAPPING and can_wrap else NO_EVENT
 
 
 def _of_cast(source: DType, result: DType) -> Event:

@@ -164,12 +164,12 @@ class Scan(Node):
 class Extern(Node):
     """A pure call that NumPy runs on read-only operands. It has no value itself; `Result`s read it.
 
-    `function` returns a tuple of arrays that nothing else refers to, typed as the results say, in any
+    `function` returns an array, or a tuple of them, that nothing else refers to, typed as the results say, in any
     layout. If its data can make it raise, it is among the graph's checks, and so runs even if no result is used.
     """
 
     name: str
-    function: Callable[..., tuple[Array, ...]]
+    function: Callable[..., Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -110,7 +110,7 @@ def evaluate_node(node: g.Node, args: list[Any], inputs: Sequence[Array], symbol
         case g.Scan():
             return scan(node.combiner, args[0], node.axis)
         case g.Extern():
-            return node.function(*args)
+            return ops.as_tuple(node.function(*args))
         case g.Result():
             return args[0][node.position]
         case g.Repeat():

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from fuse.ir import ops
 from fuse.ir.index import Index
 from fuse.ir.interpret_graph import CheckError, concrete, fold, index_values, scan, trips
-from fuse.ir.ops import Array
+from fuse.ir.ops import Array, as_tuple
 from fuse.ir.plan import Kernel, Plan, TileLoop
 from fuse.ir.program import Buffer, Call, Check, Repeated, Window
 from fuse.ir.stage import Choose, Compute, Load, Number, Position, Stage, Stages
@@ -72,7 +72,7 @@ def interpret(
                     for loop in step.loops:
                         run_loop(loop, memory)
                 case Call():
-                    results = step.function(*map(memory.window, step.args))
+                    results = as_tuple(step.function(*map(memory.window, step.args)))
                     memory.update({buffer: array for buffer, array in zip(step.results, results) if buffer})
                 case Check() if not memory[step.buffer]:
                     raise CheckError

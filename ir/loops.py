@@ -93,6 +93,8 @@ class Watch:
     args: tuple[Value, ...]
     result: Value
     mask: Value | None = None
+    is_fold: bool = False
+    """Whether it adds any number of terms, or products of two, to the running sum `args[0]`."""
 
 
 @dataclass(eq=False)

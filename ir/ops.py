@@ -160,14 +160,9 @@ def evaluate_aloud(op: str, args: Sequence[Any], dtype: DType) -> Array:
     return result.view(dtype) if op == "bitcast" else result.astype(dtype, copy=False)
 
 
-def quietly(function: Callable[..., Any]) -> Callable[..., tuple[Array, ...]]:
-    """The function as an extern, which always gives a tuple."""
-
-    def extern(*operands: Array) -> tuple[Array, ...]:
-        result = function(*operands)
-        return result if isinstance(result, tuple) else (result,)
-
-    return extern
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    """The arrays that an extern's function has returned."""
+    return result if isinstance(result, tuple) else (result,)
 
 
 def identity(op: str, dtype: DType) -> np.generic:

@@ -15,6 +15,9 @@ POOLED_BYTES = 1024
 """A result of this size or more comes from the pool, aligned to 64; NumPy has a cache for smaller ones."""
 
 
+SUSPECTED = 8
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Buffer:
     """An array in memory. Strides count elements, and only an input's may leave gaps or be negative."""
@@ -50,7 +53,7 @@ class Window(NamedTuple):
 
 
 class Region(NamedTuple):
-    """A box in a buffer: the start and the stop along each axis, which may lie outside it."""
+    """A box in a buffer: the start and the stop along each axis, neither negative but perhaps past its end."""
 
     buffer: Buffer
     ends: tuple[tuple[Index, Index], ...]
@@ -72,20 +75,24 @@ class Launch:
     work: Index
     """An estimate of the nanoseconds that one thread would take."""
     sites: CallSites = ()
-    """If there are any, one more word of `params` points to a byte for each, to which the kernel adds its events."""
+    """If there are any, `params` has two more words.
+
+    The first points to a byte for each site, to which the kernel adds its events. The second has the events to look
+    for, and shifted by `SUSPECTED`, those to look for at sites whose events raise the processor's flags.
+    """
     flagged: CallSites = ()
     """Those whose events it leaves to the processor's flags. After a flag, its thorough twin must run too."""
 
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """Calls Python with a read-only ndarray for each window. It returns a tuple with an array for each result.
+    """Calls Python with a read-only ndarray for each window. It returns an array, or a tuple of them.
 
     An unused result is None. If the function raises an `Exception`, the call is abandoned.
     """
 
     name: str
-    function: Callable[..., tuple[Array, ...]]
+    function: Callable[..., Any]
     args: tuple[Window, ...]
     results: tuple[Buffer | None, ...]
     line: Line

@@ -18,6 +18,8 @@ from fuse.tracer.recording import Reporting, builder, current, user_frame
 
 SCALAR = "scalar "
 """How NumPy's name for an operator on scalars begins."""
+USERS_CALL = "<call to NumPy>"
+"""The name of a frame that stands for the user's."""
 _CATEGORIES = (RuntimeWarning, DeprecationWarning, FutureWarning, UserWarning)
 
 
@@ -152,11 +154,8 @@ def text_of(complain: Callable[[], object]) -> str:
     raise AssertionError("NumPy gave no warning")
 
 
-_CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
-"""All on one line, so that it can be moved to any other."""
-
-
-def from_users_line() -> Callable[[Callable[..., Any], Sequence[Any], dict[str, Any]], Any]:
-    """A function that makes a call as if from the line being traced, for NumPy to blame in its warnings."""
+def from_users_line(call: Any) -> Callable[..., Any]:
+    """Move a one-line function that reads no global to the line being traced, for NumPy to blame in its warnings."""
     file, number = current().locate()
-    return FunctionType(_CALL.replace(co_filename=file, co_firstlineno=number), _user_globals())
+    code = call.__code__.replace(co_filename=file, co_firstlineno=number, co_name=USERS_CALL)
+    return FunctionType(code, _user_globals(), closure=call.__closure__)

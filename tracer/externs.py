@@ -23,7 +23,7 @@ from fuse.tracer.layout import order_of, stride_order
 from fuse.tracer.marks import marks
 from fuse.tracer.numbers import Number, Traced
 from fuse.tracer.operands import as_array, as_dtype, from_real
-from fuse.tracer.recording import attempt, builder, current, refuse
+from fuse.tracer.recording import builder, current, refuse
 
 EXTERNS = {
     "numpy": "sort argsort partition argpartition lexsort searchsorted digitize interp median nanmedian percentile "
@@ -181,15 +181,9 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     name, operands, count = name_of(function).removeprefix("numpy."), list[Array](), _data_operands(function)
     given = (*_template(args[:count], operands), *_template(args[count:], operands, is_option=True))
     keywords = {key: _template(value, operands, key not in _DATA_KEYWORDS) for key, value in kwargs.items()}
-    positional, named, caller = _filler(given), _filler(keywords), from_users_line()
     is_method = getattr(function, "__objclass__", None) is np.ndarray
-
-    def run(*values: Any) -> Any:
-        args, kwargs = positional(values), named(values)
-        if is_method:
-            return attempt(caller, getattr(args[0], function.__name__), args[1:], kwargs)  # It may be a scalar's.
-        return attempt(caller, function, args, kwargs)
-
+    is_scalars = is_method and isinstance(args[0], Array) and args[0].scalar
+    run = _caller(getattr(args[0].dtype.type, function.__name__) if is_scalars else function, given, keywords)
     constants = [constant_value(a) for a in operands]
     if all(value is not None for value in constants):
         with listening() as heard:
@@ -200,6 +194,14 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         refuse(f"calls {name_of(function)} on values that change, and the shape of its result may depend on them")
     with filtered("ignore"):
         return _extern(name, run, operands, constants, _may_raise(function, given, operands, constants))
+
+
+def _caller(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
+    """The function of the operands that makes the call, given the templates of its arguments."""
+    if not kwargs and all(map(_is_plain, args, range(len(args)))):
+        return from_users_line(lambda *values: function(*values))
+    positional, named = _filler(args), _filler(kwargs)
+    return from_users_line(lambda *values: function(*positional(values), **named(values)))
 
 
 def _data_operands(function: Any) -> int:
@@ -233,12 +235,10 @@ def update(name: str, function: Any, target: Array, /, *args: Any, **kwargs: Any
     """Trace a call that changes only its first argument. NumPy works on a copy, which is then stored."""
     target.check_writeable()
     operands: list[Array] = []
-    fill, caller = _filler(_template(((target, *args), kwargs), operands)), from_users_line()
+    change = _caller(function, *_template(((target, *args), kwargs), operands))
 
     def run(first: ops.Array, *values: ops.Array) -> ops.Array:
-        args, kwargs = fill((np.array(first, order="C"), *values))
-        caller(function, args, kwargs)
-        changed: ops.Array = args[0]
+        change(changed := np.array(first, order="C"), *values)
         return changed
 
     extern = _node(name, run, operands)
@@ -246,7 +246,7 @@ def update(name: str, function: Any, target: Array, /, *args: Any, **kwargs: Any
 
 
 def _node(name: str, run: Callable[..., Any], operands: Sequence[Array], may_raise: bool = True) -> Extern:
-    extern = builder().extern(name, ops.quietly(run), [a.node for a in operands], extern_sites())
+    extern = builder().extern(name, run, [a.node for a in operands], extern_sites())
     if may_raise:
         current().scope.checks[extern] = None
     noted(extern)
@@ -261,10 +261,6 @@ def _admit_result(result: Any) -> Any:
     return from_real(result) if isinstance(result, np.ndarray | np.generic) else result
 
 
-def _as_tuple(result: Any) -> tuple[Any, ...]:
-    return tuple(result) if isinstance(result, tuple) else (result,)
-
-
 def _rehearsal_operand(a: Array, value: ops.Array | None, size: Callable[[Index], int] = hint) -> ops.Array:
     """The constant value, or else one that every listed function accepts. A function that writes to it raises."""
     if value is None:
@@ -277,7 +273,7 @@ def _rehearsal_operand(a: Array, value: ops.Array | None, size: Callable[[Index]
 def _rehearse(name: str, run: Callable[..., Any], operands: list[Array], constants: list[Any]) -> Any:
     made_up = list(map(_rehearsal_operand, operands, constants))
     result = run(*made_up)
-    for part in _as_tuple(result):
+    for part in ops.as_tuple(result):
         if isinstance(part, np.ndarray) and any(part is m or np.may_share_memory(part, m) for m in made_up):
             refuse(f"{name} does not return new arrays")
     return result
@@ -300,7 +296,7 @@ def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants
         # Operands of other sizes may be accepted.
         _pin_lengths(operands)
         raise
-    parts = _as_tuple(example)
+    parts = ops.as_tuple(example)
     if not all(isinstance(part, np.ndarray | np.generic) for part in parts):
         refuse(f"{name} returns something other than arrays")
     lengths = None if name in _LESSER_LENGTH else _following_lengths(run, operands, constants, parts)
@@ -335,7 +331,7 @@ def _following_lengths(
         return int(evaluate(length, lambda symbol, _: symbol.hint + shifts[symbol]))
 
     try:
-        others = _as_tuple(run(*(_rehearsal_operand(a, value, moved) for a, value in zip(operands, constants))))
+        others = ops.as_tuple(run(*(_rehearsal_operand(a, value, moved) for a, value in zip(operands, constants))))
     except (ValueError, IndexError):
         return None
     follows: dict[tuple[int, int], Any] = {(hint(length), moved(length)): place for length, place in places.items()}

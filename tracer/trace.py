@@ -12,6 +12,7 @@ from fuse.ir.call import Argument, Held, Refusal, Size, Trace, sources_of
 from fuse.ir.graph import Graph, Line
 from fuse.ir.index import counters
 from fuse.tracer import functions, membrane  # noqa: F401 (importing the functions registers them)
+from fuse.tracer.call_sites import USERS_CALL
 from fuse.tracer.history import History
 from fuse.tracer.inputs import collect_writes, guard_overlap
 from fuse.tracer.loops import check_finished
@@ -128,6 +129,8 @@ def _blame(error: Exception, line: Line) -> Line | None:
             is_users, line = True, Line(frame.f_code.co_filename, number)
         elif frame.f_globals.get("__name__", "").startswith("fuse."):
             is_users = frame.f_code is attempt.__code__
+        elif frame.f_code.co_name == USERS_CALL:
+            is_users = True
     return line if is_users or isinstance(error, RecursionError | MemoryError) else None
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from fuse.ir import graph as g
 from fuse.ir.builder import GraphBuilder
 from fuse.ir.index import Index, compose, positions
-from fuse.ir.ops import Array
+from fuse.ir.ops import Array, as_tuple
 from fuse.transforms import matrices
 from fuse.transforms.rewrite import Rewriter, body_inputs, loop_body, spread_over_trips
 
@@ -120,7 +121,7 @@ def _dependants(nodes: Iterable[g.Node], seeds: Iterable[g.Node]) -> set[g.Node]
     return found
 
 
-def _for_each(function: Callable[..., tuple[Array, ...]], mapped: Sequence[bool], *args: Array) -> tuple[Array, ...]:
+def _for_each(function: Callable[..., Any], mapped: Sequence[bool], *args: Array) -> tuple[Array, ...]:
     count = len(args[mapped.index(True)])
     results = [function(*(a[k, ...] if is_mapped else a for a, is_mapped in zip(args, mapped))) for k in range(count)]
-    return tuple(map(np.stack, zip(*results)))
+    return tuple(map(np.stack, zip(*map(as_tuple, results))))

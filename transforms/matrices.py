@@ -8,7 +8,7 @@ import numpy as np
 from fuse.ir import graph as g
 from fuse.ir.builder import GraphBuilder
 from fuse.ir.index import Shape, positions
-from fuse.ir.ops import Array, quietly
+from fuse.ir.ops import Array
 from fuse.transforms.cofactors import cofactors
 from fuse.transforms.drops import factors_of_times, guarded
 from fuse.transforms.terms import Term
@@ -32,13 +32,13 @@ def _matmul_dropping(place: int, left: Array, right: Array) -> Array:
 
 
 FUNCTIONS = {
-    "matmul": quietly(np.matmul),
-    "cofactors": quietly(cofactors),
-    **{f"linalg.{name}": quietly(getattr(np.linalg, name)) for name in ("solve", "inv", "det", "slogdet", "cholesky")},
+    "matmul": np.matmul,
+    "cofactors": cofactors,
+    **{f"linalg.{name}": getattr(np.linalg, name) for name in ("solve", "inv", "det", "slogdet", "cholesky")},
 }
 """The operands of each have one dtype and the same leading axes."""
 
-_DROPPING = [quietly(partial(_matmul_dropping, place)) for place in (0, 1)]
+_DROPPING = [partial(_matmul_dropping, place) for place in (0, 1)]
 
 
 def is_stacked(extern: g.Node) -> bool:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.alternation import alternate, check, jit, load_compiler
+from benchmarks.alternation import alternate, jit, load_compiler
 from benchmarks.cliffs import slow_programs
 from benchmarks.engines import Function
 from benchmarks.timing import MIN_SAMPLES, MIN_SECONDS, once_seconds
@@ -27,9 +27,9 @@ def time_warning(function: Function, size: str) -> list[float]:
     """The seconds of a call that warns, of the same with its warnings off, and of NumPy's."""
     rng, shape = np.random.default_rng(0), (SIZES[size] // 64, 64)
     x, y = rng.standard_normal(shape), rng.random(shape) * (rng.random(shape) > 0.1)
-    warnings.simplefilter("ignore", RuntimeWarning)
+    warnings.showwarning = lambda *_: None
     jitted = jit(function)
-    check(function, jitted, [x, y])
+    np.testing.assert_allclose(jitted(x, y), function(x, y), atol=1e-10)
     loud, numpy = alternate([partial(jitted, x, y), partial(function, x, y)], MIN_SAMPLES, MIN_SECONDS)
     with np.errstate(all="ignore"):
         return [loud, *alternate([partial(jitted, x, y)], MIN_SAMPLES, MIN_SECONDS), numpy]

@@ -55,6 +55,11 @@ def mantissa(x: Value) -> Value:
     return _unmasked("getmant", [x], 0b1111)
 
 
+def larger_size(a: Value, b: Value) -> Value:
+    """`max(abs(a), abs(b))`, in which a NaN counts only if both are."""
+    return _unmasked("range", [a, b], 0b1011)
+
+
 def lookup(table: Sequence[float], index: Value) -> Value:
     """The entries of a table of 32 float32s that the low five bits of `index` choose."""
 

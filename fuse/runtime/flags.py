@@ -54,6 +54,7 @@ def set_flags(code: Code, flags: Value | int) -> None:
         _write(code, "fpsr", new)
 
 
-def flags_of(code: Code, events: Value) -> Value:
-    flags = [code.choose((events & event.value).ne(0), bit, 0) for event, bit in _bits(code).items()]
-    return flags[0] | flags[1] | flags[2]
+def raised_events(code: Code) -> Value:
+    flags = _read(code, "fpsr")
+    first, second, third = (code.choose((flags & bit).ne(0), event.value, 0) for event, bit in _bits(code).items())
+    return first | second | third

@@ -33,7 +33,8 @@ def run_extern(heard: Heard, sites: CallSites, function: Callable[..., Any], *op
     """Its events wait for the end of the run, which may yet be abandoned. `np.errstate` would take longer."""
     context = _LOGGING.copy()
     context.run(_LISTENER.set, (heard, sites))
-    return context.run(function, *operands)
+    result = context.run(function, *operands)
+    return result if isinstance(result, tuple) else (result,)
 
 
 def may_raise() -> bool:

@@ -9,10 +9,11 @@ from fuse.internals import ARRAY_DATA, PAYLOAD
 from fuse.ir.call import Refusal, Size, Trace, pack
 from fuse.ir.events import EXCEPTIONS, Event
 from fuse.ir.graph import CallSite
-from fuse.ir.index import Index, hint
+from fuse.ir.index import Expr, Index, hint
 from fuse.ir.ops import Array
 from fuse.ir.program import (
     POOLED_BYTES,
+    SUSPECTED,
     Buffer,
     Call,
     Check,
@@ -26,7 +27,6 @@ from fuse.ir.program import (
     all_steps,
 )
 from fuse.ir.target import Target
-from fuse.runtime import undo
 from fuse.runtime.arrays import adopt_array, new_array, new_view
 from fuse.runtime.assembler import Assembler, Operand
 from fuse.runtime.clocks import CLOCK, timed_launch
@@ -34,11 +34,12 @@ from fuse.runtime.guards import Guards
 from fuse.runtime.interpreter import ABANDON, AMBIENT, CHOOSER, KERNEL_COUNT, RAISE, REFUSE, Op
 from fuse.runtime.loader import load_module
 from fuse.runtime.native import WORD
-from fuse.runtime.reporting import reporter, run_extern
+from fuse.runtime.reporting import may_raise, reporter, run_extern
 from fuse.runtime.watching import (
     CLOCK_ADDRESS,
     COMPILE,
     FORCED,
+    SOUGHT_OFFSET,
     THOROUGH,
     WATCHED,
     WATCHER,
@@ -137,6 +138,7 @@ def _watchers(launches: Sequence[Launch], clocks: Array, asm: Assembler, target:
     for watcher, clock, launch in zip(watchers, clocks, launches):
         if launch.flagged:
             watcher[[CLOCK_ADDRESS, COMPILE]] = asm.data(clock), asm.held(compile_twins)
+            watcher[SOUGHT_OFFSET] = (len(launch.params) + 1) * WORD
             for site in launch.flagged:
                 watcher[WATCHED] |= int(site.events & EXCEPTIONS)
                 watcher[FORCED] |= int(site.events & site.forced)
@@ -200,17 +202,34 @@ class _Steps:
         if not early and not late:
             return asm.held(())
         saved = asm.own("PyList_New", 0)
-        asm.emit(Op.ON_ABANDON, asm.held(undo.restore), saved)
-        if early:
-            asm.apply(undo.save, [saved, *map(self._region, early)])
+        asm.emit(Op.ON_ABANDON, asm.held(_restore), saved)
+        self._save(saved, early)
         if late:
-            with asm.when(asm.call(has_new_filters)):
-                asm.apply(undo.save_under_error_filter, [saved, *map(self._region, late)])
+            with asm.when(asm.call(has_new_filters)), asm.when(asm.call("PyLong_AsLong", asm.apply(may_raise, []))):
+                self._save(saved, late)
         return saved
 
+    def _save(self, saved: Operand, regions: Sequence[Region]) -> None:
+        for view in map(self._region, regions):
+            contents = self.asm.apply(np.ndarray.copy, [view, self.asm.held("K")])
+            self.asm.expect(0, "PyList_Append", saved, self.asm.apply(pack, [view, contents]))
+
     def _region(self, region: Region) -> Operand:
-        ends = (self.asm.source(Size(end)) for span in region.ends for end in span)
-        return self.asm.apply(pack, [self.owners[region.buffer], *ends])
+        asm = self.asm
+        slices = (
+            asm.own("PySlice_New", *(asm.source(Size(end)) for end in span), 0)
+            if any(isinstance(end, Expr) for end in span)
+            else asm.held(slice(*span))
+            for span in region.ends
+        )
+        return asm.own("PyObject_GetItem", self.owners[region.buffer], asm.apply(pack, [*slices, asm.held(...)]))
+
+    def _report_words(self, launch: Launch) -> list[Operand]:
+        events = EXCEPTIONS.value if any(site.forced for site in launch.sites) else AMBIENT
+        return [
+            self.asm.add(self.found, self.first_byte[launch]),
+            self.asm.multiply_add(events, 1 + (1 << SUSPECTED), 0),
+        ]
 
     def _report(self, first: CallSite, saved: Operand) -> None:
         asm, regions = self.asm, len(self.program.written_early + self.program.written_late)
@@ -278,8 +297,7 @@ class _Steps:
             case Launch(_, params, tiles, scratch_bytes, work):
                 kernel, record = self.kernels[step]
                 task = asm.array([kernel, *map(asm.size, (tiles, scratch_bytes, work))])
-                found = [asm.add(self.found, self.first_byte[step])] if step.sites else []
-                words = asm.array([*map(self._word, params), *found])
+                words = asm.array([*map(self._word, params), *(self._report_words(step) if step.sites else ())])
                 asm.expect(1, watched_launch if step.flagged else timed_launch, task, words, record, AMBIENT)
             case Repeated():
                 with asm.repeat(step.counter):
@@ -298,6 +316,12 @@ class _Steps:
                         self.owners[result] = asm.own(adopt_array, item, *self._description(result))
                         asm.drop(item)
                 asm.drop(returned, *views)
+
+
+def _restore(saved: list[tuple[Array, Array]]) -> None:
+    """Give each view what it held before the run."""
+    for view, contents in saved:
+        view[...] = contents
 
 
 def _buffers(step: Step) -> Iterator[Buffer]:

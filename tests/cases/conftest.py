@@ -42,7 +42,7 @@ def pytest_configure(config):
 @pytest.fixture
 def jit(request):
     with warnings.catch_warnings():
-        # NumPy warns about overflow and invalid values; kernels do not.
+        # These cases are about values, and tests/warning is about warnings.
         warnings.simplefilter("ignore", RuntimeWarning)
         yield RecordingJit(strict=not request.node.get_closest_marker("partly_numpy"))
 

@@ -167,6 +167,20 @@ def test_strict_function_raises_the_fault(inject, stage):
         history(fuse.jit(live, strict=True))
 
 
+@pytest.mark.parametrize("stage", COMPILING)
+def test_fault_in_compiling_a_twin_keeps_the_result_and_the_writes(inject, stage):
+    def overflows(x, log):
+        log[0] += 1
+        return x * x * 1.0625
+
+    f, x, count = fuse.jit(overflows), np.full(N, 1e200), np.zeros(1)
+    f(np.ones(N), count)
+    faults = inject(stage)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert all(np.isposinf(f(x, count)).all() for _ in range(3))
+    assert faults and count[0] == 4 and [warning.category for warning in caught] == [fuse.CompilerWarning]
+
+
 def test_filter_may_make_an_error_of_the_warning(inject):
     inject("fuse.live.routine.driver_code")
     f = fuse.jit(live)

@@ -37,7 +37,7 @@ def test_links_lead_to_files_and_headings(page):
         target = page.parent / path if path else page
         headings = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
         assert target.exists()
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [heading.lower().replace(" ", "-").replace("'", "") for heading in headings]
 
 
 def test_architecture_shows_the_real_graph_and_stages():

@@ -179,6 +179,14 @@ def test_kinks_follow_jax():
     np.testing.assert_allclose(fuse.grad(kinks, 1)(np, x), jax.jit(jax.grad(lambda x: kinks(jax.numpy, x)))(x), 1e-6)
 
 
+@pytest.mark.parametrize("bounds", [(0.0, 1.0), (-0.0, 1.0), (-1.0, 0.0), (-1.0, -0.0)])
+def test_clip_keeps_the_sign_of_a_zero_under_a_gradient(bounds):
+    x = np.array([-2, -0.0, 0.0, 2])
+    clipped, pullback = fuse.vjp(lambda x: np.clip(x, *bounds), x)
+    assert clipped.tobytes() == np.clip(x, *bounds).tobytes()
+    assert pullback(np.ones(4))[0].tolist() == [0, 0.5, 0.5, 0]
+
+
 def test_every_op_with_a_real_result_has_a_rule():
     others = "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift bitwise_count gcd exponent complex "
     others += "equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit bitcast multiply_add "

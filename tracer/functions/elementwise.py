@@ -82,13 +82,13 @@ def clip(a: Any, min: Any = None, max: Any = None) -> Any:
     if dtype.kind == "c":
         refuse("clips complex numbers")
     x, least, most = (fresh(convert(value, dtype)) for value in operands)
-    if dtype.char in "fd" and not (least.shape or most.shape or marks().differentiated):
-        # Between scalar bounds NumPy keeps the sign of a zero. A derivative needs the other form, which shares ties.
+    clipped = call(np.minimum, call(np.maximum, x, least), most)
+    if dtype.char in "fd" and not (least.shape or most.shape):
+        # Between scalar bounds NumPy keeps the sign of a zero. A derivative needs the first form, which shares ties.
         raised = where((x < least) | call(np.isnan, least), least, x)
-        node = where((raised > most) | call(np.isnan, most), most, raised).node
-    else:
-        node = call(np.minimum, call(np.maximum, x, least), most).node
-    return computed(node, elementwise_order([v for v in operands if isinstance(v, Array)], len(node.shape)))
+        exact = where((raised > most) | call(np.isnan, most), most, raised)
+        clipped = where(call(np.signbit, exact), -(0 - clipped), clipped + 0) if marks().differentiated else exact
+    return computed(clipped.node, elementwise_order([v for v in operands if isinstance(v, Array)], clipped.ndim))
 
 
 def _by_parts(a: Array, function: Any) -> Array:

@@ -34,9 +34,9 @@ class Guards:
             case Is(Apply(operator.getitem, (Held(space), Held(str() as name))), Held(value), True) if (
                 type(space) is dict
             ):
-                asm.emit(Op.EQUAL, self._entry(space, name), asm.held(value))
+                asm.emit(Op.HAS_ENTRY, asm.held(space), asm.held(name), asm.held(value))
             case Equals(Apply(operator.contains, (Held(space), Held(str() as name))), False) if type(space) is dict:
-                asm.emit(Op.EQUAL, self._entry(space, name), 0)
+                asm.emit(Op.HAS_ENTRY, asm.held(space), asm.held(name), 0)
             case Is(Apply(builtins.getattr, (Held(FunctionType() as function), Held("__code__"))), Held(code), True):
                 asm.emit(Op.EQUAL, asm.call("PyFunction_GetCode", asm.held(function)), asm.held(code))
             case Is(source, other, True):
@@ -56,9 +56,6 @@ class Guards:
             case Disjoint(source, other):
                 (start, stop), (other_start, other_stop) = self._span(asm.source(source)), self._span(asm.source(other))
                 asm.emit(Op.AT_LEAST, asm.once(Op.SELECT, start, other_stop, _BEYOND_MEMORY, other_start), stop)
-
-    def _entry(self, space: dict[str, Any], name: str) -> Operand:
-        return self.assembler.call("PyDict_GetItemWithError", self.assembler.held(space), self.assembler.held(name))
 
     def _has_type(self, subject: Operand, kind: type) -> None:
         asm = self.assembler

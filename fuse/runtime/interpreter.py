@@ -53,6 +53,8 @@ class Op(IntEnum):
     """`a, b`: fails unless they are."""
     DIFFERENT = auto()
     AT_LEAST = auto()
+    HAS_ENTRY = auto()
+    """`dict, key, object`: fails unless that is the key's value; null stands for none."""
     EXPECT = auto()
     """`status, function, a, b, c, d`: fails unless the C function returns that `int`."""
     ON_FAILURE = auto()
@@ -142,6 +144,9 @@ class _Instruction:
             case Op.EQUAL | Op.DIFFERENT | Op.AT_LEAST:
                 a, b = self.operands(2)
                 self.fail_if(a.compare({Op.EQUAL: "!=", Op.DIFFERENT: "==", Op.AT_LEAST: "<"}[op], b))
+            case Op.HAS_ENTRY:
+                space, key, expected = self.operands(3)
+                self.fail_if(code.c("PyDict_GetItemWithError", space, key).ne(expected))
             case Op.EXPECT:
                 expected, *call = self.operands(6)
                 self.fail_if(code.status(*call).ne(expected))

@@ -188,8 +188,8 @@ class _Steps:
         for step in (step for step in steps if isinstance(step, Launch)):
             self.first_byte[step] = len(self.sites)
             self.sites += [*step.sites, *[None] * (-len(step.sites) % WORD)]
-        if self.sites:
-            self.found = asm.call("memset", asm.reserve(len(self.sites)), 0, len(self.sites))
+        if words := len(self.sites) // WORD:
+            self.found = asm.compute(Op.LIST, words, *[0] * words, registers=1 + words)
         if any(isinstance(step, Call) for step in steps):
             self.heard = asm.own("PyList_New", 0)
         return [site for step in steps if isinstance(step, Launch | Call) for site in step.sites]

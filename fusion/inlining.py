@@ -10,6 +10,7 @@ from fuse.ir import graph as g
 from fuse.ir import ops
 from fuse.ir.builder import MAX_INDEX_COMPLEXITY, uniform_value
 from fuse.ir.index import ANY_LENGTH, Axis, Index, atoms, complexity, compose_within, estimate, product
+from fuse.ir.stage import is_ordered
 
 KEEPING_COST = 9
 """What a store and a separate loop cost, per element, in the units of `Op.cost`."""
@@ -21,6 +22,9 @@ MAX_BODY_COST = 400
 """LLVM's time grows faster than the length of a loop body, so bodies are cut near this cost."""
 
 MAX_READS = 64
+
+LANES = 4
+"""The fewest that a vector has."""
 
 STORED = (g.Input, g.Result, g.Scatter, g.Reduce, g.Scan, g.Carried, g.Repeat)
 
@@ -45,6 +49,13 @@ def own_cost(node: g.Node) -> float:
         return 0 if isinstance(node, g.View | g.Constant) else 1
     last = node.args[-1]
     return ops.cost(node.op, last.dtype if last.dtype.kind == "c" else node.dtype, uniform_value(last))
+
+
+def slowdown(fold: g.Reduce | g.Scan) -> float:
+    """How much more its operand costs when inlined. One that runs in order can vectorise only across its rows."""
+    if isinstance(fold, g.Reduce):
+        return max(1, LANES / size(fold)) if is_ordered(fold.combiner, fold.dtype) else 1
+    return max(1, LANES * estimate(fold.shape[fold.axis]) / size(fold))
 
 
 class Inlining:

@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fuse.fusion.domains import classified, natural_order, refined, without_hazard
-from fuse.fusion.inlining import STORED, Inlining, Read, own_cost, read_through, size
+from fuse.fusion.inlining import STORED, Inlining, Read, own_cost, read_through, size, slowdown
 from fuse.fusion.mutation import in_place_form, previous, targets
 from fuse.ir import graph as g
 from fuse.ir.index import (
@@ -100,7 +100,7 @@ class _Translation:
             case g.Extern():
                 self.kept.update(arg for arg in node.args if not self._is_window(arg, node))
             case g.Reduce() | g.Scan():
-                self._read_all(node.args[0], self._draft(node, node.args[0].shape))
+                self._read_all(node.args[0], self._draft(node, node.args[0].shape), slowdown(node))
             case g.Scatter():
                 draft = self._draft(node, node.args[1].shape)
                 draft.store_index = self._index(node.args[2:], node.shape, draft.at)
@@ -127,8 +127,8 @@ class _Translation:
         self.drafts[node] = _Draft(node.serial, domain, tuple(0 if length == 1 else next(axes) for length in shape))
         return self.drafts[node]
 
-    def _read_all(self, node: g.Node, draft: _Draft) -> None:
-        self.reads[node][draft, draft.at] = estimate(product(draft.shape))
+    def _read_all(self, node: g.Node, draft: _Draft, weight: float = 1) -> None:
+        self.reads[node][draft, draft.at] = weight * estimate(product(draft.shape))
 
     def _operands(self, node: g.Node, at: At) -> list[tuple[g.Node, At]]:
         match node:

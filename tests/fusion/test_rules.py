@@ -163,3 +163,12 @@ class TestSymbolicShapeUsesNeverBlockFusion:
             assert [str(length) for length in kernel.inputs[0].shape] == ["s0", "s1"]
             assert {str(out.shape[0]) for out in kernel.outputs} == {"s0"}
             assert (len(kernel.outputs), kernel.ops.count("tanh"), g.stats().traces) == (count, 1, 2)
+
+
+@pytest.mark.parametrize("fold", [np.prod, np.cumsum])
+@pytest.mark.parametrize(("rows", "is_kept"), [(1, True), (64, False)])
+def test_costly_operand_of_an_ordered_fold_is_kept_unless_rows_fill_a_vector(fold, rows, is_kept):
+    f, x = (lambda x: fold(np.exp(x / 64), 1)), noise(0, (rows, 3000))
+    g = fuse.jit(f, strict=True)
+    same(g(x), f(x), ulp=4096)
+    assert g.explain().format_plan().count(" in [") == 1 + is_kept

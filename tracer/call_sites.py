@@ -99,7 +99,7 @@ def watched(op: str, args: Sequence[Node], dtype: DType | None = None, is_own_ca
         events &= Event.OVERFLOW
     sites = _sites(op, events, op, is_own_call)
     if sites and not isinstance(op, UserOp):
-        harmless = [args[0].dtype.type(op != "arctanh") if value is None else value for value in constants]
+        harmless = [a.dtype.type(op != "arctanh") if value is None else value for a, value in zip(args, constants)]
         spared = constants if not raised_events(sites[0], harmless, dtype) else [None] * len(args)
         args = [arg if value is not None else selected(arg, op) for arg, value in zip(args, spared)]
     return noted(builder().map(op, args, dtype, sites))

@@ -91,7 +91,7 @@ def as_ndarray(value: Any) -> Array:
     return fresh(a.node) if a.scalar else a
 
 
-def convert(value: Any, dtype: DType) -> Node:
+def convert(value: Any, dtype: DType, is_own_call: bool = False) -> Node:
     """The node for an array or a Python number, cast to `dtype`."""
     if isinstance(value, Measured):
         return assigned(value.array, dtype, checked="iu")
@@ -99,7 +99,7 @@ def convert(value: Any, dtype: DType) -> Node:
         return numbers.as_node(value, dtype)
     if value.dtype.kind == "c" and dtype.kind not in "cb":
         refuse("discards the imaginary part of a complex array")
-    return watched_cast(value.node, dtype)
+    return watched_cast(value.node, dtype, is_own_call)
 
 
 def assigned(a: Array, dtype: DType, checked: str = "i") -> Node:

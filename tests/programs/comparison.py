@@ -13,7 +13,7 @@ from fuse.ir.target import current_target
 from tests.differential import arrays_in, raised, relations, same
 from tests.programs.exactness import EXACT
 from tests.programs.generator import FILE, run
-from tests.programs.inputs import array
+from tests.programs.inputs import array, unguarded_array
 from tests.random_graphs import cramped, runnable_targets
 
 STATED_LIMITS = (
@@ -70,7 +70,7 @@ def _compare_call(f, fused, call, program):
     results = []
     for threads in (1, 2):
         fuse.set_num_threads(threads)
-        got_args = run(call, array=array)["args"]
+        got_args = run(call, array=unguarded_array if program.is_unusual else array)["args"]
         got, given = _warned(fused, got_args)
         _same_warnings(given, expected, program)
         assert len(got) == len(want)

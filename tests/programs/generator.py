@@ -76,7 +76,7 @@ class Draft:
         self.random = r = random
         self.arguments, self.statements, self.variables, self.tolerances, self.used = {}, [], [], {}, set()
         self.raises = self.is_unusual = False
-        self.unsure, self.last_write, self.written = set(), -1, None
+        self.unsure, self.last_write, self.written, self.has_stored = set(), -1, None, False
         self.dtype = r.choice(["f8", "f4", "i8", "f8", "f4", *DTYPES])
         self.data = r.choice(["grid"] * 4 + ["noise", "edges", "edges"])
         ndim = r.choice([1, 1, 2, 2, 2, 2, 3, 3, 4, 0])
@@ -196,7 +196,10 @@ class Draft:
                 return False
             if rule(target, target, *sources) != exactness.EXACT or any(_may_slip(target, s) for s in sources):
                 return False
+        before = [target.tobytes() for target, *_ in operands]
         self._append(statement)
+        # An empty store uses nothing.
+        self.has_stored = all(target.tobytes() != old for (target, *_), old in zip(operands, before))
         return True
 
     def finish(self):
@@ -218,7 +221,7 @@ class Draft:
         """A later store could replace any earlier value, and a loop its own."""
         defined = [k for k in range(self.last_write + 1, len(self.statements)) if f"v{k}" in returned]
         defined = [k for k in defined if all(np.size(scope[f"v{k}"]) for scope in self.scopes)]
-        is_seen = self.written in self.arguments and "\n" not in self.statements[self.last_write]
+        is_seen = self.written in self.arguments and self.has_stored and "\n" not in self.statements[self.last_write]
         whole = [*defined, *[self.last_write] * is_seen]
         return [k for k in whole if not any(part in self.statements[k] for part in (")[", "_like(", "[] "))]
 

@@ -250,3 +250,18 @@ def test_gradient_gives_the_warnings_of_its_forward_function_only(has_effect):
         assert warned(gradient, x)[1] == warned(f, x)[1]
     with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning, match="sqrt"):
         gradient(-np.ones(50))
+
+
+@pytest.mark.parametrize("shape", [(), (8192,), (8193,), (2, 3)])
+def test_narrowed_operand_warns_as_a_cast_or_as_the_ufunc_by_its_shape(shape):
+    same_warnings(lambda x, y: np.maximum(x, y, dtype="f2"), np.full(shape, 1e9), np.ones(shape, "f2"))
+    same_warnings(lambda x, y: np.maximum(x, y, dtype="f2"), np.ones(shape), np.full((), 1e9))
+
+
+def test_comparison_with_a_python_number_first_warns_under_its_reflection():
+    fused, x = fuse.jit(lambda a, x: a < x, strict=True), np.full(N, complex(np.nan, 1))
+    assert texts(fused, 3.0, x) == texts(fused.__wrapped__, 3.0, x) == ["invalid value encountered in greater"]
+
+
+def test_ldexp_warns_of_overflow():
+    same_warnings(lambda x, n: np.ldexp(x, n), noise(0, N), np.arange(N))

@@ -48,6 +48,13 @@ _OPERATORS: dict[Any, np.ufunc] = {
     abs: np.absolute,
     divmod: np.divmod,
 }
+_REFLECTIONS: dict[Any, Any] = {
+    operator.lt: operator.gt,
+    operator.le: operator.ge,
+    operator.gt: operator.lt,
+    operator.ge: operator.le,
+}
+"""A Python number leaves a comparison to the array, whose ufunc is then the one that warns."""
 _POWER_SHORTCUTS: dict[Any, np.ufunc] = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
 _SQUARED_KINDS = "biu" if (np.ones(1, bool) ** 2).dtype == np.square(True).dtype else "iu"
 """Versions of NumPy differ on whether booleans take the shortcut, which shows in the result's dtype."""
@@ -68,6 +75,8 @@ def _operate(function: Any, *operands: Any, out: Any = None) -> Any:
     if kind_of(first) is complex and kind_of(last) is np.float64:
         # A float64 is a Python float too, so the complex number's own method answers.
         return compute(function, first, as_number(last))
+    if function in _REFLECTIONS and is_weak(first):
+        function, operands = _REFLECTIONS[function], (last, first)
     ufunc = _OPERATORS[function]
     if function is operator.pow and kind_of(first) is np.ndarray:
         ufunc, operands = _power_shortcut(first, settle_exponent(last))

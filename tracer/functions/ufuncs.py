@@ -2,13 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fuse.internals import special_ufunc
 from fuse.ir.builder import uniform_value
+from fuse.ir.events import possible_events
 from fuse.ir.graph import Iota, Node
 from fuse.ir.index import Shape, product
 from fuse.ir.ops import BOOL, INT64, OPS, SPECIAL_COSTS, DType
@@ -20,7 +21,7 @@ from fuse.tracer.layout import elementwise_order, named_order
 from fuse.tracer.numbers import Number, kind_of
 from fuse.tracer.operands import as_array, as_dtype, broadcast_into, convert, is_weak, operand
 from fuse.tracer.recording import attempt, builder, current, refuse, reject
-from fuse.tracer.sizes import broadcast_shapes
+from fuse.tracer.sizes import at_least, broadcast_shapes
 
 COMPARISONS = {
     np.less: operator.lt,
@@ -158,6 +159,19 @@ def _is_integer_array(value: Any) -> bool:
     return isinstance(value, Array) and value.dtype.kind in "iu"
 
 
+def _converted(operands: list[Any], types: Sequence[DType]) -> Iterator[Node]:
+    """NumPy casts operands ahead of the loop, and warns of that as a cast, up to the first that needs a buffer.
+
+    One without axes never does.
+    """
+    casts = [(a.dtype, dtype) for a, dtype in zip(operands, types) if isinstance(a, Array)]
+    is_ahead = current().reporting.mask is None and any(possible_events("cast", *pair, [None]) for pair in casts)
+    for value, dtype in zip(operands, types):
+        if is_ahead and isinstance(value, Array) and value.dtype != dtype:
+            is_ahead = value.ndim < 2 and at_least(np.getbufsize(), product(value.shape))
+        yield convert(value, dtype, is_own_call=is_ahead or (isinstance(value, Array) and not value.shape))
+
+
 def _loop(
     ufunc: np.ufunc, operands: list[Any], types: Sequence[DType], shape: Shape, needed: Node | None
 ) -> list[Node]:
@@ -167,7 +181,7 @@ def _loop(
             if kind_of(value) is int and types[k].kind in "iu" and not numbers.fits(value, types[k]):
                 sign = 1 if numbers.compute(operator.gt, value, 0) else -1
                 return [builder().full(shape, ufunc(0, sign) if k else ufunc(sign, 0), BOOL)]
-    nodes = [convert(value, dtype) for value, dtype in zip(operands, types)]
+    nodes = list(_converted(operands, types))
     # NumPy's loop looks at an exponent that is the same throughout, and its scalars' operators do not.
     takes_roots = ufunc is np.power and product(nodes[1].shape) == 1 and current().reporting.name != "scalar power"
     if ufunc is np.power and types[1].kind == "i" and 0 not in shape:

@@ -35,6 +35,8 @@ _NAMES = {
 _GUARDED_DEPTH = 3
 """Of attributes, as in `self.model.hook`."""
 _FUNCTIONS = {id(f) for f in (sys._getframe, np.bmat, np.ndarray.resize, locals, eval, exec, breakpoint)}
+_CONCATENATORS = (type(np.r_), type(np.c_))
+"""Given a string, these look up the names in it."""
 _WRAPPERS: dict[type, str] = {MethodType: "__func__", functools.partial: "func"}
 _DATA = (np.ndarray, bool, int, float, complex, str, bytes)
 
@@ -116,7 +118,9 @@ def _is_inspector(value: Any) -> bool:
         if not reach.is_library(module):
             return any(map(_looks, reach.nested_code(value.__code__)))
         return module in _INSPECTORS or id(value) in _FUNCTIONS
-    return id(value) in _FUNCTIONS or (type(value) is ModuleType and value.__name__ in _INSPECTORS)
+    if type(value) is ModuleType:
+        return value.__name__ in _INSPECTORS
+    return id(value) in _FUNCTIONS or issubclass(type(value), _CONCATENATORS)
 
 
 def _looks(code: CodeType) -> bool:

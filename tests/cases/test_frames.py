@@ -231,3 +231,17 @@ def test_result_can_be_resized_only_if_numpys_can(jit, f):
         function(grid(0, (4, 5))).resize(99)
 
     assert raised(resize, jit(f)) is raised(resize, f)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("joiner", [None, np.c_], ids=["named", "passed"])
+def test_concatenator_reads_the_variables_that_a_string_names(jit, joiner):
+    def named(x, names):
+        z = x * 2  # noqa: F841
+        return x * 3 + 1, np.asarray(np.r_[names])
+
+    def passed(x, names):
+        z = x * 2  # noqa: F841
+        return x * 3 + 1, np.asarray(joiner[names])
+
+    check(jit, passed if joiner is not None else named, lambda i: (grid(i, (4, 5)), "z,z"))

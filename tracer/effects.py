@@ -73,8 +73,15 @@ class _Once(Passing):
         for message in messages(heard, self.ambient) or ():
             warnings.warn_explicit(*message)
 
-    def users_errstate(self) -> np.errstate:
-        return np.errstate(**self._caller_errstate | self.errstate)
+    @contextmanager
+    def users_errstate(self) -> Iterator[None]:
+        """For a real call. That may enter or leave an `np.errstate`, which then governs the traced ops too."""
+        with np.errstate(**self._caller_errstate | self.errstate):
+            try:
+                yield
+            finally:
+                with only_warning():
+                    self.errstate = dict(np.geterr().items() - self._caller_errstate.items())
 
     def check_limits(self) -> None:
         """There is no other way to answer the call."""

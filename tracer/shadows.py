@@ -18,6 +18,7 @@ from fuse.tracer.array import Array, Selection
 from fuse.tracer.bytecode import is_introspective, loop_after
 from fuse.tracer.intrinsics import SHADOWS as SHADOWS
 from fuse.tracer.numbers import Number, Traced, as_size, compute, is_number, kind_of, pin
+from fuse.tracer.present import GUESSING
 from fuse.tracer.recording import MAX_NODES, attempt, current, refuse, reject, user_frame
 
 _OPERATORS = (
@@ -230,31 +231,39 @@ def _converting(kind: type, /, *args: Any) -> Any:
 SHADOWS.update({kind: functools.partial(_converting, kind) for kind in (int, float, complex)})
 
 
-class _Errstate:
+class _Errstate(outside.Object):
     """One that only warns or ignores, which the sites of the ops inside it record."""
 
     def __init__(self, settings: dict[str, str]) -> None:
         self._settings = settings
 
-    def __enter__(self) -> None:
-        if hasattr(self, "_outer"):
-            reject("enters an np.errstate twice")
-        self._outer = current().errstate
-        current().errstate = self._outer | self._settings
+    @property
+    def kind(self) -> type:
+        return np.errstate
 
-    def __exit__(self, *exception: object) -> None:
-        current().errstate = self._outer
-
-    def __call__(self, function: Any) -> Any:
-        refuse("decorates a function with np.errstate")
+    def operate(self, name: str, function: Callable[..., Any], others: Sequence[Any]) -> None:
+        if name == "enter":
+            if hasattr(self, "_outer"):
+                reject("enters an np.errstate twice")
+            self._outer = current().errstate
+            current().errstate = self._outer | self._settings
+        elif name == "exit":
+            current().errstate = self._outer
+        else:
+            refuse(f"applies __{name}__ to an np.errstate")
 
 
 @_shadow(np.errstate)
-def _errstate(**settings: Any) -> _Errstate:
-    if any(type(action) is not str or action not in ("ignore", "warn") for action in settings.values()):
-        refuse("asks np.errstate to act on floating-point errors")
+def _errstate(**settings: Any) -> Any:
     attempt(np.errstate, **settings)
-    chosen = dict.fromkeys(np.geterr() if "all" in settings else (), settings.pop("all", "")) | settings
-    if chosen.get("under") == "warn":
+    # NumPy cannot answer for a gradient, which is silent where kernels cannot act, as under the caller's errstate.
+    is_gradient = GUESSING.get() is not None
+    actions = ("ignore", "warn", "raise", "call", "print", "log") if is_gradient else ("ignore", "warn")
+    given = {name: v for name, v in settings.items() if v is not None and not (is_gradient and name == "call")}
+    if "call" in given or any(type(action) is not str or action not in actions for action in given.values()):
+        refuse("asks np.errstate to act on floating-point errors")
+    chosen = dict.fromkeys(np.geterr() if "all" in given else (), given.pop("all", "")) | given
+    if chosen.get("under") == "warn" and not is_gradient:
         refuse("asks np.errstate to report underflow")
-    return _Errstate(chosen)
+    warned = {name for name, action in chosen.items() if action == "warn" and name != "under"}
+    return membrane.lift(_Errstate({name: "warn" if name in warned else "ignore" for name in chosen}))

@@ -175,3 +175,17 @@ def test_object_whose_class_becomes_callable(jit):
     same(f(grid(0), value), grid(0) * 2)
     Plain.__call__ = lambda self: None
     same(f(grid(0), value), grid(0) * 2 + 1)
+
+
+def test_errstate_has_its_own_class(jit):
+    def f(x):
+        state = np.errstate()
+        return x * 2 + 1, isinstance(state, np.errstate), type(state).__name__, callable(state)
+
+    check(jit, f, lambda i: (grid(i),))
+
+
+@pytest.mark.live_mode
+@pytest.mark.parametrize("ask", [lambda e: hasattr(e, "_settings"), lambda e: repr(e)[:15], bool])
+def test_errstate_hides_nothing_of_the_tracer(jit, ask):
+    check(jit, lambda x: (x * 2 + 1, ask(np.errstate())), lambda i: (grid(i),))

@@ -138,3 +138,21 @@ def test_clean_calls_never_compile_the_thorough_kernels(caplog):
         assert "warns" not in caplog.text
         texts(fuse.jit(f, strict=True), noise(0, (50, 3)), grid(1, (50, 3)))
         assert "warns" in caplog.text
+
+
+@pytest.mark.parametrize("is_compiled", [True, False])
+@pytest.mark.parametrize("action", ["ignore", "warn", "raise", "call", "log", "print"])
+def test_gradient_is_silent_where_its_own_errstate_does_not_warn(action, is_compiled):
+    def f(x):
+        if not is_compiled:
+            print(end="")
+        with np.errstate(all=action, call=None):
+            inside = np.sqrt(x)
+        return (inside + np.log(x)).sum()
+
+    gradient = fuse.value_and_grad(f)
+    for _ in range(2):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            assert gradient(np.array([-1.0, 4.0]))[1][1] == 0.5
+        assert [str(w.message).split()[-1] for w in caught] == (["sqrt", "log"] if action == "warn" else ["log"])
+    assert gradient.explain().mode == ("replay" if is_compiled else "live")

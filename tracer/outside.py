@@ -157,11 +157,9 @@ class Outside(Object):
         if self.kind in _COLLECTIONS:
             method = self._collection_method(name)
             return membrane.lift(Method(method)) if method else self.read(getattr, name)
-        if self.is_constant and (isinstance(value, _VALUES) or _is_library(value)):
-            if isinstance(value, np.ufunc) and callable(member := getattr(np.ufunc, name, None)):
-                if all("O" in loop for loop in value.types):
-                    refuse("uses a ufunc that calls Python")
-                return membrane.lift(Method(functools.partial(membrane.lift(member), membrane.lift(self))))
+        if self.is_constant and isinstance(value, _VALUES):
+            return self._attribute_of_value(name)
+        if self.is_constant and _is_library(value):
             member = attempt(getattr, value, name)  # This imports a lazy submodule, which is then an entry too.
             if not isinstance(value, types.ModuleType):
                 return membrane.admit_constant(member)
@@ -174,6 +172,24 @@ class Outside(Object):
             return self.read_property(name)
         self._check_lookup(name)
         return self.read(getattr, name)
+
+    def _attribute_of_value(self, name: str) -> Any:
+        """A constant until it is patched. The guards look in dictionaries, so that no property runs in a call."""
+        value, recording = self.value, current()
+        if isinstance(value, np.finfo | np.iinfo) and name in vars(self.kind):
+            members: Any = vars(self.kind)
+            membrane.admit_entry(members, name)
+        attempt(hasattr, value, name)  # A cached property becomes an entry.
+        space = getattr(value, "__dict__", None)
+        if space is not None:
+            if name in space:
+                return membrane.admit_entry(space, name)
+            membrane.ask(operator.contains, space, recording.held(space), sys.intern(name))
+        if isinstance(value, np.ufunc) and callable(member := getattr(np.ufunc, name, None)):
+            if all("O" in loop for loop in value.types):
+                refuse("uses a ufunc that calls Python")
+            return membrane.lift(Method(functools.partial(membrane.lift(member), membrane.lift(self))))
+        return membrane.admit_constant(attempt(getattr, value, name))
 
     def assign(self, name: str, value: Any) -> None:
         member, kind = class_member(self.kind, name), self.kind

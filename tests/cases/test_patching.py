@@ -6,6 +6,7 @@ import math
 import operator
 import subprocess
 import sys
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
@@ -79,3 +80,37 @@ def test_patch_during_the_first_call_of_a_process_leaves_no_trace(patch):
         assert f(x) == 8000 and f.stats().kernel_calls
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+ATTRIBUTES = {
+    "reduce": (np.add, lambda *args, **kwargs: 7.0, lambda x: np.add.reduce(x * 0) + x),
+    "reduceat": (np.add, lambda *args: 7.0, lambda x: np.add.reduceat(x * 0, [0]) + x),
+    "scale": (np.exp, 5, lambda x: x * getattr(np.exp, "scale", 3) + 1),
+    "eps": (np.finfo("f8"), np.float64(1), lambda x: x * np.finfo(x.dtype).eps + 1),
+    "tiny": (np.finfo("f8"), np.float64(1), lambda x: x + np.finfo(x.dtype).tiny + 1),
+    "max": (np.iinfo, 5, lambda x: x * np.iinfo("i1").max + 1),
+}
+
+
+@pytest.mark.partly_numpy
+@pytest.mark.parametrize("states", [(True, False, True), (False, True, False)], ids=["before", "after"])
+@pytest.mark.parametrize("name", ATTRIBUTES)
+def test_patched_attribute_of_a_ufunc_or_of_limits_is_noticed(jit, name, states):
+    owner, replacement, f = ATTRIBUTES[name]
+    g, x = jit(f), grid(0, 20_000)
+    for is_patched in states:
+        with mock.patch.object(owner, name, replacement, create=name == "scale") if is_patched else nullcontext():
+            got, want = g(x), f(x)
+        same(got, want)
+
+
+def test_guards_on_ufuncs_and_limits_run_no_python(jit):
+    g = jit(lambda x: np.add.reduce(x * 2) + x * np.finfo(x.dtype).eps + np.finfo("f4").tiny + np.iinfo("i1").max)
+    x, events, profiler = grid(0), [], sys.getprofile()
+    g(x)
+    sys.setprofile(lambda frame, event, arg: events.append(event))
+    try:
+        g(x)
+    finally:
+        sys.setprofile(profiler)
+    assert "call" not in events

@@ -14,7 +14,7 @@ from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
 from fuse.ir.program import Failure, Report
 from fuse.ir.warn import only_warning
-from fuse.jitted import Jitted, Method
+from fuse.jitted import Jitted, Method, is_described_by_code
 from fuse.runtime.dispatcher import MISSED
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Note, Variant
@@ -161,4 +161,6 @@ def wrap(kind: type[Transformed], name: str, call: Function, function: Function,
     functools.update_wrapper(wrapper, function, updated=())
     # Its code gives `explain` and errors the user's names and line.
     vars(wrapper).update({"__code__": code} if (code := code_of(function)) else {}, __name__=name)
+    if is_described_by_code(function):
+        vars(wrapper).update({key: getattr(function, key, None) for key in ("__defaults__", "__kwdefaults__")})
     return kind(wrapper)

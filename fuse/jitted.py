@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import sys
 import time
@@ -65,6 +66,13 @@ def _forwarded(name: str) -> Any:
     )
 
 
+def is_described_by_code(function: object) -> bool:
+    """Whether its `__code__` and defaults give the parameters that a caller passes."""
+    return (
+        hasattr(function, "__defaults__") and not inspect.ismethod(function) and not hasattr(function, "__signature__")
+    )
+
+
 class Jitted(Dispatcher, Decorated, Generic[P, R]):
     """What `fuse.jit` returns."""
 
@@ -77,9 +85,20 @@ class Jitted(Dispatcher, Decorated, Generic[P, R]):
 
         def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
+    else:
+
+        def __getattr__(self, name: str) -> Any:
+            # Only where it is needed, since `inspect` does not evaluate the annotations in a `__signature__`.
+            if name == "__signature__":
+                with suppress(Exception):
+                    if not is_described_by_code(self.__wrapped__):
+                        return inspect.signature(self.__wrapped__)
+            return object.__getattribute__(self, name)
+
     def __init__(self, function: Callable[P, R], strict: bool = False) -> None:
         super().__init__(function)
         self.__name__ = self.__qualname__ = type(function).__name__
+        self.__annotations__ = {}  # Else those of this class show through.
         for name in functools.WRAPPER_ASSIGNMENTS:
             with suppress(Exception):  # A callable's own `__getattr__` may raise anything.
                 setattr(self, name, getattr(function, name))
@@ -385,7 +404,7 @@ class Method(functools.partial[Any], Decorated, Generic[P, R]):
 
     @property
     def __annotations__(self) -> dict[str, Any]:  # type: ignore[override]
-        return vars(self.func).get("__annotations__") or {}
+        return self.func.__annotations__
 
     @property
     def __wrapped__(self) -> Callable[..., R]:  # type: ignore[override]

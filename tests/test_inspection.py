@@ -48,3 +48,40 @@ def test_setting_code_or_defaults_changes_the_function():
 def test_callable_without_code_gains_none():
     with pytest.raises(AttributeError, match="__code__"):
         _ = fuse.jit(functools.partial(line, slope=2)).__code__
+
+
+class Scaler:
+    def __call__(self, x: float, k=2):
+        return x * k
+
+
+CALLABLES = [functools.partial(line, slope=2), Scaler(), Scaler().__call__]
+
+
+@pytest.mark.parametrize("transform", [fuse.grad, fuse.value_and_grad, fuse.vmap, lambda f: fuse.vmap(fuse.grad(f))])
+def test_transformed_function_has_the_parameters_of_the_plain_one(transform):
+    assert inspect.getfullargspec(transform(line)) == inspect.getfullargspec(line)
+
+
+@pytest.mark.parametrize("decorate", [fuse.jit, fuse.grad, fuse.vmap])
+@pytest.mark.parametrize("f", CALLABLES, ids=["partial", "object", "method"])
+def test_other_callable_shows_the_parameters_that_a_caller_passes(f, decorate):
+    g = decorate(f)
+    assert inspect.signature(g) == inspect.signature(g, follow_wrapped=False) == inspect.signature(f)
+    assert inspect.getfullargspec(g).args[0] == "x"
+    assert inspect.getcallargs(g, 1)["x"] == 1
+    assert inspect.get_annotations(g) == inspect.get_annotations(f)
+
+
+@pytest.mark.parametrize("decorate", [fuse.jit, fuse.grad])
+def test_annotations_of_a_function_can_be_evaluated(decorate):
+    def f(x: "float"):
+        return x
+
+    assert inspect.signature(decorate(f), eval_str=True) == inspect.signature(f, eval_str=True)
+
+
+def test_source_is_found_through_the_wrapped_function():
+    f = fuse.jit(line)
+    assert inspect.getsource(f) == inspect.getsource(line)
+    assert inspect.getfile(inspect.unwrap(f)) == __file__

@@ -16,7 +16,9 @@ from fuse.codegen.vectors import Lanes, Vectors
 from fuse.codegen.work import Loop, Statement, Work
 from fuse.ir.index import (
     Axis,
+    Index,
     find_cut,
+    find_cuts,
     hint,
     is_multiple,
     is_nonnegative,
@@ -32,6 +34,9 @@ Trip = Callable[[Value, State], State]
 
 MAX_CUT_DEPTH = 5
 """An axis is split into at most 2**this pieces; what is left is decided lane by lane."""
+
+MAX_UNORDERED = 2
+"""Each cut that may lie on either side of another is needed in both halves, and so doubles the code."""
 
 WIDEST_BORDER = 8
 
@@ -115,11 +120,11 @@ class NestWriter:
     def _pieces(self, loop: Loop, work: Work, is_vector: bool, depth: int) -> Iterator[tuple[Loop, Work]]:
         """Across lanes every piecewise index must be resolved; elsewhere, only choices between computations."""
         axis = loop.axis
-        conditions = (
-            work.conditions() if is_vector else [c.test for c in work.choices() if not _is_border(c, work, axis)]
+        conditions = list(
+            work.conditions() if is_vector else (c.test for c in work.choices() if not _is_border(c, work, axis))
         )
         cut = find_cut(axis, conditions) if depth else None
-        if cut is None:
+        if cut is None or sum(not _is_ordered(cut, other) for other in find_cuts(axis, conditions)) > MAX_UNORDERED:
             yield loop, work
             return
         before = loop._replace(axis=Axis(axis.number, cut, axis.start), stop=minimum(loop.stop, cut), least=0)
@@ -276,6 +281,10 @@ class NestWriter:
         result = self.writer.op(scan.op, total, value)
         watch(scan.sites, [total, value], result, self.vectors)
         return result
+
+
+def _is_ordered(first: Index, second: Index) -> bool:
+    return is_nonnegative(first - second) or is_nonnegative(second - first)
 
 
 def _is_border(choice: Choose, work: Work, axis: Axis) -> bool:

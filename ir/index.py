@@ -602,15 +602,21 @@ def tests(index: Index) -> Iterator[Index]:
     return (atom.args[0] for atom in atoms(index) if isinstance(atom, Piecewise))
 
 
-def find_cut(axis: Axis, conditions: Iterable[Index]) -> Index | None:
-    """A position along the axis at which one of the conditions changes, near the middle of all such."""
+def find_cuts(axis: Axis, conditions: Iterable[Index]) -> list[Index]:
+    """The positions along the axis at which one of the conditions changes, in their likely order."""
     cuts = set()
     for test in conditions:
         step, rest = linear_part(test, axis)
         if isinstance(step, int) and step and not varies(rest):
             cuts.add(ceil_div(-rest, step) if step > 0 else rest // -step + 1)
     inside = [cut for cut in cuts if not is_nonnegative(axis.start - cut) and not is_nonnegative(cut - axis.stop)]
-    return sorted(inside, key=lambda cut: (hint(cut), _key(cut)))[len(inside) // 2] if inside else None
+    return sorted(inside, key=lambda cut: (hint(cut), _key(cut)))
+
+
+def find_cut(axis: Axis, conditions: Iterable[Index]) -> Index | None:
+    """The middle one of those."""
+    cuts = find_cuts(axis, conditions)
+    return cuts[len(cuts) // 2] if cuts else None
 
 
 def estimate(size: Index) -> int:

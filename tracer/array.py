@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from fuse.ir.builder import uniform_value
 from fuse.ir.call import Source
 from fuse.ir.graph import Input, Node
-from fuse.ir.index import Index, Shape, compose_within, dense_strides, positions, product
+from fuse.ir.index import Index, Shape, compose_within, dense_strides, hint, positions, product
 from fuse.ir.ops import DType
 from fuse.tracer.call_sites import scattered
 from fuse.tracer.dispatch import call
@@ -24,6 +25,9 @@ Order = tuple[int, ...]
 
 Region = tuple[Shape, tuple[Index, ...]] | None
 """A shape and the buffer's index at each of its positions; None is the whole buffer as it is."""
+
+
+_MAX_RANK = 64
 
 
 class Buffer:
@@ -122,6 +126,8 @@ class Array(Traced):
     def __init__(self, buffer: Buffer, dtype: DType, strides: Shape, scalar: bool = False) -> None:
         self.buffer, self.dtype, self.strides, self.scalar = buffer, dtype, strides, scalar
         self.shape = buffer.shape
+        if len(self.shape) > _MAX_RANK or dtype.itemsize * math.prod(hint(n) or 1 for n in self.shape) >= 2**63:
+            reject("makes an array that is too big")
         self.region: Region = None
         self.origin: Origin | None = None
         self.is_view = False

@@ -61,6 +61,7 @@ _DATA_OPERANDS = {
 """How many leading arguments are data, if not one. The rest are options, whose values may decide the result's type."""
 _DATA_KEYWORDS = (
     *("where", "initial", "weights", "mean", "min", "max", "a_min", "a_max", "constant_values", "kth", "v", "sorter"),
+    *("period", "discont", "rcond", "rtol", "tol", "end_values", "stop", "choices", "default", "b"),
     *("bins", "q", "y", "fweights", "aweights", "test_elements", "to_begin", "to_end", "xp", "fp", "left", "right"),
 )
 _ACCEPT_ANY_LENGTH = (
@@ -146,7 +147,7 @@ def _is_plain(item: Any, place: int) -> bool:
 
 
 def _template(value: Any, operands: list[Array], is_option: bool = False) -> Any:
-    """The arguments with a slot for each array and float, which go to `operands`. Ints may decide shapes."""
+    """The arguments with a slot for each array and float, which go to `operands`. Options may decide shapes."""
     if type(value) is dict:
         return {name: _template(item, operands, is_option) for name, item in value.items()}
     if type(value) in (list, tuple):
@@ -155,9 +156,12 @@ def _template(value: Any, operands: list[Array], is_option: bool = False) -> Any
         return slice(*_template((value.start, value.stop, value.step), operands))
     if isinstance(value, Expr):
         return sizes.pin(value)
-    if isinstance(value, Number) and value.kind is int:
+    if isinstance(value, Number) and (is_option or value.kind is int):
         return numbers.pin(value)
-    if is_option and isinstance(value, Array) and value.dtype.kind in "biu" and constant_value(value) is None:
+    if is_option and isinstance(value, Measured):
+        refuse("passes NumPy an option that comes from an array")
+    is_option = is_option and isinstance(value, Array) and (value.dtype.kind in "biu" or not value.shape)
+    if is_option and constant_value(value) is None:
         if value.shape or (number := known_number(value)) is None:
             refuse("passes NumPy an option that comes from an array")
         value = from_real(np.array(numbers.pin(number), value.dtype)[() if value.scalar else ...])
@@ -193,7 +197,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if _is_listed(function, CONSTANT_ONLY):
         refuse(f"calls {name_of(function)} on values that change, and the shape of its result may depend on them")
     with filtered("ignore"):
-        return _extern(name, run, operands, constants, _may_raise(function, given, operands, constants))
+        may_raise = kwargs.get("kind") == "table" or _may_raise(function, given, operands, constants)
+        return _extern(name, run, operands, constants, may_raise)
 
 
 def _caller(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:

@@ -74,7 +74,7 @@ def constant_value(a: Array) -> ops.Array | None:
 
 
 def known_number(a: Array) -> Any:
-    """The only element as a Python number, perhaps symbolic, or None if it depends on an array from outside."""
+    """The only element as a Python number, perhaps symbolic, or None if NumPy warns of it or an array decides it."""
     node, recording = a.node, current()
     if (value := uniform_value(node)) is not None:
         return value.item()
@@ -91,7 +91,10 @@ def known_number(a: Array) -> Any:
         return None
     else:
         function = partial(_run_item, node, [leaf.slot for leaf in inputs], [symbol.name for symbol in symbols])
-        number = compute(function, *args, *(from_size(symbol.expr) for symbol in symbols))
+        try:
+            number = compute(function, *args, *(from_size(symbol.expr) for symbol in symbols))
+        except FloatingPointError:
+            return None
     return pin_until_changed(number) if isinstance(node, Input) and node.dtype.kind in "iu" else number
 
 

@@ -94,6 +94,8 @@ def as_ndarray(value: Any) -> Array:
 def convert(value: Any, dtype: DType, is_own_call: bool = False) -> Node:
     """The node for an array or a Python number, cast to `dtype`."""
     if isinstance(value, Measured):
+        if dtype.kind in "fc":
+            return watched_cast(value.array.node, dtype, is_own_call=True)
         return assigned(value.array, dtype, checked="iu")
     if not isinstance(value, Array):
         return numbers.as_node(value, dtype)
@@ -135,7 +137,7 @@ def as_int(value: Any) -> int:
 
 
 def as_flag(value: Any) -> bool:
-    if type(value) not in (bool, int):
+    if type(value) not in (bool, int) or abs(value) >= 2**31:
         refuse(f"uses a {kind_of(value).__name__} as a flag")
     return bool(value)
 

@@ -12,6 +12,7 @@ import numpy as np
 from fuse.ir import graph as g
 from fuse.ir.call import Is
 from fuse.ir.index import Atom, Index, Shape, Symbol, hint, positions
+from fuse.ir.ops import BOOL
 from fuse.tracer import effects, membrane, numbers, outside, sizes
 from fuse.tracer.array import Array, Measured, Order, computed, fresh
 from fuse.tracer.functions.products import by_blas_if_large
@@ -179,6 +180,16 @@ def _backward(
     return [back.cotangent(seed) for seed in seeds], back.replacements
 
 
+def _keep_warnings(start: int, value: g.Node, cotangents: Sequence[g.Node]) -> None:
+    """Compute a value that nothing needs if it has a function with a domain, such as the log in a likelihood."""
+    needed = set(_since(start, cotangents))
+    sites = (site for node in _since(start, [value]) if node not in needed for site in node.sites)
+    if any(site.op not in ("add", "subtract", "multiply", "extern") for site in sites):
+        b = builder()
+        either = [b.map("isnan", [value], BOOL), b.map("equal", [value, value], BOOL)]
+        current().scope.checks[b.map("bitwise_or", either)] = None
+
+
 def differentiate(function: Any, argnums: Any, has_aux: bool, with_value: bool, /, *args: Any, **kwargs: Any) -> Any:
     argnums = constant(argnums)
     chosen = argnums if type(argnums) is tuple else (argnums,)
@@ -201,6 +212,7 @@ def differentiate(function: Any, argnums: Any, has_aux: bool, with_value: bool, 
     cotangents, replacements = _backward(forward.start, forward.seeds, [(out.node, builder().constant(1, out.dtype))])
     if not with_value:
         forward.returned = forward.returned[1] if has_aux else None
+        _keep_warnings(forward.start, out.node, cotangents)
     returned, nodes = forward.finish(cotangents, replacements)
     gradients = forward.tree.filled(map(_Form.filled, forward.forms, nodes))
     gradients = gradients if type(argnums) is tuple else gradients[0]
@@ -266,7 +278,7 @@ def pull(pullback: Any, cotangent: Any) -> Any:
     for symbol, value in zip(recorded.symbols, pullback.sizes):
         if (size := numbers.as_size(target_of(value))) is not symbol.expr:
             lengths[symbol] = size
-    copy = Rewriter(b, lengths, _depth())
+    copy = Rewriter(b, lengths, _depth(), is_silent=True)  # The call of `vjp` has given the warnings.
     for leaf, value in zip(recorded.leaves, pullback.values):
         copy.done[leaf] = _fitted(target_of(value).node, copy.shape(leaf.shape))
     start = len(b)

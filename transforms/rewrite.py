@@ -10,9 +10,14 @@ from fuse.ir.index import Atom, Axis, Counter, Index, Shape, atoms, positions, s
 class Rewriter:
     """Carries nodes into a builder. `done` maps old nodes to new ones, and may be given some to start with."""
 
-    def __init__(self, builder: GraphBuilder, sizes: Mapping[Atom, Index] | None = None, depth: int = 0) -> None:
-        """`sizes` replaces symbols and counters; `depth` is the number of repeats around the new nodes."""
-        self.builder, self._sizes, self._depth = builder, sizes or {}, depth
+    def __init__(
+        self, builder: GraphBuilder, sizes: Mapping[Atom, Index] | None = None, depth: int = 0, is_silent: bool = False
+    ) -> None:
+        """`sizes` replaces symbols and counters; `depth` is the number of repeats around the new nodes.
+
+        Silent nodes have no call sites, and so never warn.
+        """
+        self.builder, self._sizes, self._depth, self._is_silent = builder, sizes or {}, depth, is_silent
         self.done: dict[g.Node, g.Node] = {}
 
     def run(
@@ -52,7 +57,7 @@ class Rewriter:
         return substitute(index, {**self._sizes, **axes}) if self._sizes else index
 
     def _rebuilt(self, node: g.Node, args: Sequence[g.Node]) -> g.Node:
-        b, shape = self.builder, self.shape(node.shape)
+        b, shape, sites = self.builder, self.shape(node.shape), () if self._is_silent else node.sites
         match node:
             case _ if not self._sizes and node in b and tuple(args) == node.args:
                 return node
@@ -67,7 +72,7 @@ class Rewriter:
             case g.Mark():
                 return b.mark(args[0], node.is_example, node.tag)
             case g.Map():
-                return b.map(node.op, args, node.dtype, node.sites)
+                return b.map(node.op, args, node.dtype, sites)
             case g.View():
                 return b.view(args[0], shape, [self._index(part, shape) for part in node.index])
             case g.Concat():
@@ -75,13 +80,13 @@ class Rewriter:
             case g.Gather():
                 return b.gather(args[0], args[1:])
             case g.Scatter():
-                return b.scatter(args[0], args[2:], args[1], node.combiner, node.sites)
+                return b.scatter(args[0], args[2:], args[1], node.combiner, sites)
             case g.Reduce():
-                return b.reduce(node.combiner, args[0], node.axes, node.sites)
+                return b.reduce(node.combiner, args[0], node.axes, sites)
             case g.Scan():
-                return b.scan(node.combiner, args[0], node.axis, node.sites)
+                return b.scan(node.combiner, args[0], node.axis, sites)
             case g.Extern():
-                return b.extern(node.name, node.function, args, node.sites)
+                return b.extern(node.name, node.function, args, sites)
             case g.Result():
                 assert isinstance(args[0], g.Extern)
                 return b.result(args[0], node.position, node.dtype, shape, node.order)
@@ -96,7 +101,7 @@ class Rewriter:
         if not self._sizes and node in self.builder:
             return self.builder.repeat(node.body, node.counter, args)
         counter = renamed(node.counter, substitute(node.counter.trips, self._sizes), self._depth)
-        inner = Rewriter(GraphBuilder(), {**self._sizes, node.counter: counter.expr}, self._depth + 1)
+        inner = Rewriter(GraphBuilder(), {**self._sizes, node.counter: counter.expr}, self._depth + 1, self._is_silent)
         inner.run(node.body.nodes)
         writes = tuple(g.Write(inner.input(target), inner[value]) for target, value in node.body.writes)
         return self.builder.repeat(g.Graph((), writes, tuple(inner[c] for c in node.body.checks)), counter, args)

@@ -28,6 +28,11 @@ def test_numpy_integer_as_an_option_of_a_library_call(jit, call, kind):
     check(jit, ramp, lambda i: (grid(i, (300, 64)), kind(64 + 2 * i)))
 
 
+@pytest.mark.parametrize("kind", [float, np.float64])
+def test_float_as_an_option_of_a_library_call(jit, kind):
+    check(jit, lambda m, flag: m * 2 + len(np.cov(m, rowvar=flag)), lambda i: (grid(i, (100, 200)), kind(i % 2)))
+
+
 @pytest.mark.live_mode
 def test_option_that_comes_from_data(jit):
     check(jit, lambda x, n: np.ones_like(np.fft.rfft(x, n.max())) * x.sum(), lambda i: (grid(i, N), np.arange(9 + i)))
@@ -67,6 +72,14 @@ def test_product_takes_its_factors_in_numpys_order(jit):
         lambda x, out: np.astype([x[0], x[1]], float) + x[:2],
         lambda x, out: np.vecdot(x * 2, x, axis=[0]),
         lambda x, out: np.roll(x * 2, 1, 0.0),
+        lambda x, out: np.sum(x * 2, keepdims=2**40),
+        lambda x, out: np.arange(0, 5, np.nan).sum() + x,
+        lambda x, out: np.arange(-1e308, 1e308, 1e308).sum() + x,
+        lambda x, out: np.zeros((2**32, 2**32))[0, 0] + x * 2,
+        lambda x, out: np.zeros((0, 2**62)) * x[0],
+        lambda x, out: np.tile(x, 2**55)[-3:] * 2,
+        lambda x, out: len(np.zeros((1,) * 65)) + x * 2,
+        lambda x, out: np.ones_like(np.isin(k := np.where(x > 0, 120, -75).astype("i1"), k, kind="table")) * x,
     ],
 )
 def test_calls_that_numpy_rejects(jit, call):
@@ -106,6 +119,8 @@ def test_range_with_a_step_that_dwarfs_its_span(jit, stop, step):
         lambda a, p: np.power(a[0], p),
         lambda a, p: (a[0] ** p, a[1] ** p, a[0] ** 0.5, a[1] ** 0.5),
         lambda a, p: a ** np.float64(0.5),
+        lambda a, p: (a ** np.broadcast_to(p, a.shape), a[:1] ** np.array([p])),
+        lambda a, p: [np.tile(a[:6], n) ** np.array([[p], [3]], a.dtype) for n in (682, 683)],
     ],
 )
 def test_power_of_a_half_at_minus_infinity_and_minus_zero(jit, power, dtype):

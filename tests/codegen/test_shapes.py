@@ -383,3 +383,13 @@ def test_gram_matrix_of_few_columns_keeps_its_sums_in_registers(width):
     target = current_target()
     carried = [sum(8 * value.lanes for value in step.carried) for step in code if isinstance(step, loops.For)]
     assert 0 < max(carried) <= target.registers * target.vector_bytes
+
+
+def test_cuts_in_no_known_order_do_not_multiply_the_code():
+    def size(count):
+        fused = fuse.jit(lambda x: sum(np.roll(x, k * k) for k in range(10, 10 + count)), strict=True)
+        for x in (grid(0, 50), grid(1, 60)):
+            same(fused(x), fused.__wrapped__(x))
+        return sum(kernel.llvm.count("\n") for kernel in fused.explain().kernels)
+
+    assert size(12) < 8 * size(2)

@@ -265,3 +265,37 @@ def test_comparison_with_a_python_number_first_warns_under_its_reflection():
 
 def test_ldexp_warns_of_overflow():
     same_warnings(lambda x, n: np.ldexp(x, n), noise(0, N), np.arange(N))
+
+
+def test_square_of_an_integer_scalar_wraps_in_silence():
+    same_warnings(lambda x: x + x.sum() ** 2, np.full(N, 10**6), expected=False)
+
+
+def test_python_float_from_an_array_overflows_as_a_cast():
+    same_warnings(lambda x, y: y * float(x[0]), np.full(N, 1e300), np.ones(N, "f4"))
+
+
+def test_edges_of_a_vectors_gradient_warn_as_scalars():
+    fused, x = fuse.jit(lambda x: np.gradient(x, x[0]), strict=True), np.arange(50.0)
+    assert set(texts(fused, x)) == set(texts(fused.__wrapped__, x))
+
+
+def test_constant_that_python_needs_warns_in_every_call():
+    def f(x):
+        return (x * x).sum() * max(np.log(0), -700)
+
+    for fused in (fuse.jit(f, strict=True), fuse.grad(f)):
+        assert texts(fused, np.ones(N)) == texts(fused, np.ones(N)) == texts(f, np.ones(N)) != []
+
+
+def test_gradient_warns_of_a_logarithm_that_only_the_value_needs():
+    def f(x):
+        return np.log(x).sum()
+
+    assert warned(fuse.grad(f), -np.ones(50))[1] == warned(f, -np.ones(50))[1] != []
+
+
+def test_pullback_does_not_warn_again():
+    with pytest.warns(RuntimeWarning, match="sqrt"):
+        _, pullback = fuse.vjp(lambda x: np.sqrt(x).sum(), np.array([-1.0, 4.0]))
+    assert texts(pullback, 1.0) == []

@@ -166,7 +166,9 @@ def arange(first: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) ->
             return iota(count, start, int(step))
         start = numbers.from_size(start)
     else:
-        count = sizes.length(as_index(numbers.pin(compute(range_length, start, stop, step))))
+        if (length := numbers.pin(compute(range_length, start, stop, step))) < 0:
+            reject("makes a range whose length is not finite")
+        count = sizes.length(as_index(length))
     if dtype.kind in "bc" or dtype == np.float16:
         refuse(f"makes a range of {dtype}")
     # NumPy converts the first two values, and steps by their difference.
@@ -179,8 +181,10 @@ def arange(first: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) ->
 
 
 def range_length(start: float, stop: float, step: float) -> int:
-    """A span so short that its ratio to the step is zero still holds its start."""
-    ratio = (stop - start) / step
+    """A span so short that its ratio to the step is zero still holds its start. -1 if there is no length."""
+    ratio = (stop - start) / step if step else math.nan
+    if not math.isfinite(ratio):
+        return -1
     return int(math.copysign(1, ratio) > 0) if ratio == 0 and stop != start else max(0, math.ceil(ratio))
 
 

@@ -40,6 +40,14 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = MISSING, append: Any
     return a
 
 
+def _slope(before: Array, after: Array, step: Any) -> Any:
+    """At an edge. That of a vector is a scalar to NumPy, whose warnings say so."""
+    if before.ndim > 1:
+        return (after - before) / step
+    rise = call(operator.sub, after[0], before[0])
+    return call(np.reshape, call(operator.truediv, rise, step), (1,))
+
+
 @implements(np.gradient)
 def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
     a = as_array(f)
@@ -49,9 +57,9 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> A
         return externs.call(np.gradient, a, *spacings, axis=axis, edge_order=edge_order)
     a, results = astype(a, inexact(a.dtype), copy=False), []
     for k, step in zip(axes, steps * len(axes)):
-        first = (along(a, k, 1, 2) - along(a, k, 0, 1)) / step
+        first = _slope(along(a, k, 0, 1), along(a, k, 1, 2), step)
         inner = (along(a, k, 2) - along(a, k, None, -2)) / call(operator.mul, 2.0, step)
-        last = (along(a, k, -1) - along(a, k, -2, -1)) / step
+        last = _slope(along(a, k, -2, -1), along(a, k, -1), step)
         joined = concatenate([first, inner, last], k, dtype=a.dtype).node
         results.append(fresh(builder().broadcast(joined, a.shape), named_order("K", a.ndim, a)))
     return results[0] if len(results) == 1 else tuple(results)

@@ -113,7 +113,8 @@ def _power_takes_roots(dtype: DType) -> bool:
 def _power(base: Node, exponent: Node, takes_roots: bool) -> Node:
     value, graph = uniform_value(exponent), builder()
     if value == 2 and base.dtype.kind != "c":
-        return watched("multiply", [base, base])
+        # An integer scalar's power wraps in silence, unlike its product.
+        return watched("multiply", [base, base]) if base.dtype.kind == "f" else graph.map("multiply", [base, base])
     if value == 1 and base.dtype.kind != "c":
         return base
     if value == -1 and base.dtype.kind == "f":
@@ -159,6 +160,15 @@ def _is_integer_array(value: Any) -> bool:
     return isinstance(value, Array) and value.dtype.kind in "iu"
 
 
+def _has_no_stride(value: Any, shape: Shape) -> bool:
+    """Whether NumPy's inner loop steps through an operand by 0. It gathers runs that fit a buffer twice."""
+    if not isinstance(value, Array) or not value.shape:
+        return True
+    moves = [length != 1 and stride != 0 for length, stride in zip(value.shape, value.strides)]
+    run = product(shape[len(shape) - moves[::-1].index(True) :] if any(moves) else shape)
+    return run != 1 and (not any(moves) or at_least(run, np.getbufsize() // 2 + 1))
+
+
 def _converted(operands: list[Any], types: Sequence[DType]) -> Iterator[Node]:
     """NumPy casts operands ahead of the loop, and warns of that as a cast, up to the first that needs a buffer.
 
@@ -182,8 +192,6 @@ def _loop(
                 sign = 1 if numbers.compute(operator.gt, value, 0) else -1
                 return [builder().full(shape, ufunc(0, sign) if k else ufunc(sign, 0), BOOL)]
     nodes = list(_converted(operands, types))
-    # NumPy's loop looks at an exponent that is the same throughout, and its scalars' operators do not.
-    takes_roots = ufunc is np.power and product(nodes[1].shape) == 1 and current().reporting.name != "scalar power"
     if ufunc is np.power and types[1].kind == "i" and 0 not in shape:
         require(fresh(nodes[1]) >= 0, "raises an integer to a negative power")
     nodes = [builder().broadcast(node, shape) for node in nodes]
@@ -191,6 +199,8 @@ def _loop(
         active = builder().broadcast(needed or builder().constant(True), shape)
         return [vectorized.call_loop(ufunc, nodes, active, types)]
     if ufunc is np.power:
+        # NumPy's loop looks at an exponent that is the same throughout, and its scalars' operators do not.
+        takes_roots = current().reporting.name != "scalar power" and _has_no_stride(operands[1], shape)
         return [_power(nodes[0], nodes[1], takes_roots)]
     if ufunc in COMPARISONS and types[0] != types[1]:
         return [_compare_mixed(ufunc, *nodes)]

@@ -12,7 +12,7 @@ _REMEDIES = {
     "to unroll|one by one|keeps a .*(iterator|zip|map|enumerate)": "loop with `for k in range(n)` over arrays",
     "overlap": "pass the whole array and slice it inside the function",
     "too small": "nothing: larger arrays are compiled",
-    "errstate|_Errstate": "set np.errstate outside the function, to ignore or warn",
+    "errstate": "set np.errstate outside the function, to ignore or warn",
     "of dtype|uses dtype|unaligned|uses a .*(Array|matrix)": "convert to a plain numeric array with np.array",
     "^raises|raised an error|check on the data": "nothing, if the error is meant",
     "a fault in fuse": "report it",

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-from tests.differential import check, grid, noise, same, spread
+from tests.differential import check, grid, noise, raised, same, spread
 
 N = 20_000
 
@@ -72,19 +72,31 @@ def test_product_takes_its_factors_in_numpys_order(jit):
         lambda x, out: np.astype([x[0], x[1]], float) + x[:2],
         lambda x, out: np.vecdot(x * 2, x, axis=[0]),
         lambda x, out: np.roll(x * 2, 1, 0.0),
-        lambda x, out: np.sum(x * 2, keepdims=2**40),
-        lambda x, out: np.arange(0, 5, np.nan).sum() + x,
-        lambda x, out: np.arange(-1e308, 1e308, 1e308).sum() + x,
-        lambda x, out: np.zeros((2**32, 2**32))[0, 0] + x * 2,
-        lambda x, out: np.zeros((0, 2**62)) * x[0],
-        lambda x, out: np.tile(x, 2**55)[-3:] * 2,
-        lambda x, out: len(np.zeros((1,) * 65)) + x * 2,
-        lambda x, out: np.ones_like(np.isin(k := np.where(x > 0, 120, -75).astype("i1"), k, kind="table")) * x,
     ],
 )
 def test_calls_that_numpy_rejects(jit, call):
     check(jit, call, lambda i: (grid(i, N, "f4"), np.zeros(2 * N, "f4")), 1, raises={0: TypeError})
     check(jit, lambda x: np.add(x * 2, 3.0, casting="equiv") + 1, lambda i: (grid(i, N),))
+
+
+@pytest.mark.partly_numpy
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.sum(x * 2, keepdims=2**40),
+        lambda x: np.arange(0, 5, np.nan).sum() + x,
+        lambda x: np.arange(-1e308, 1e308, 1e308).sum() + x,
+        lambda x: np.zeros((2**32, 2**32))[0, 0] + x * 2,
+        lambda x: np.zeros((0, 2**62)) * x[0],
+        lambda x: np.tile(x, 2**55)[-3:] * 2,
+        lambda x: len(np.zeros((1,) * 65)) + x * 2,
+        lambda x: np.ones_like(np.isin(k := np.where(x > 0, 120, -75).astype("i1"), k, kind="table")) * x,
+    ],
+)
+def test_sizes_and_values_that_numpy_rejects(jit, call):
+    error = raised(call, grid(0, N))
+    assert error in (ValueError, OverflowError, RuntimeError)
+    check(jit, lambda x, is_bad: call(x) if is_bad else x * 2 + 1, lambda i: (grid(i, N), i == 0), 2, raises={0: error})
 
 
 @pytest.mark.partly_numpy
@@ -120,7 +132,8 @@ def test_range_with_a_step_that_dwarfs_its_span(jit, stop, step):
         lambda a, p: (a[0] ** p, a[1] ** p, a[0] ** 0.5, a[1] ** 0.5),
         lambda a, p: a ** np.float64(0.5),
         lambda a, p: (a ** np.broadcast_to(p, a.shape), a[:1] ** np.array([p])),
-        lambda a, p: [np.tile(a[:6], n) ** np.array([[p], [3]], a.dtype) for n in (682, 683)],
+        lambda a, p: [np.tile(a[:6], n) ** np.array([[p], [3], [p]], a.dtype)[:k] for n in (455, 456) for k in (2, 3)],
+        lambda a, p: [np.tile(a[:6], (2, n)) ** np.array([[p], [3]], a.dtype) for n in (682, 683)],
     ],
 )
 def test_power_of_a_half_at_minus_infinity_and_minus_zero(jit, power, dtype):

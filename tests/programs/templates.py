@@ -54,7 +54,7 @@ _MOVES = _split("""
     np.roll({x}, {shift}, {axis}) ; np.roll({x}, {shift}, {axes}) ; np.roll({x}, {shift}) ; np.fft.fftshift({x})
     np.pad({x}, {count}, {mode}) ; np.pad({x}, ({bit}, {count}), {mode}) ; np.pad({x}, 1, constant_values=3)
     np.repeat({x}, {count}, {axis}) ; {x}.repeat({count}) ; np.tile({x}, {count}) ; np.tile({x}, (2, {count}))
-    np.tril({x}, {shift}) ; np.triu({x}, {shift}) ; np.diag({short}, {shift}) ; np.meshgrid({x}, {vector})[{bit}]
+    np.tril({x}[:1000], {shift}) ; np.triu({x}[:1000], {shift}) ; np.diag({short}, {shift}) ; np.meshgrid({x}, {vector})[{bit}]
 """)
 _GATHERS = _split("""
     {x}[{rows}] ; {x}[..., {columns}] ; {x}[{rows}, ..., {bit}] ; {x}[{rows}, ::-1] ; {x}[[0, -1, 0]]
@@ -113,7 +113,7 @@ _WITH_OPTIONS = _split("""
     np.fft.rfft({x}.real, {option}) ; np.resize({x}, {option}) ; np.ones_like(np.fft.fft({x}, {option}))
     np.vander({x}.ravel()[:9], {option}) ; np.linalg.matrix_power(np.eye(2, dtype=int), {option}) ; np.eye({option})
     np.tile({x}, {option}) ; np.roll({x}, {option}) ; np.repeat({x}, {option}, {axis}) ; np.diff({x}, {option})
-    np.pad({x}, {option}) ; {x}[: {option}] ; np.tril({x}, {option}) ; np.argsort({x}, {option} - 2, stable=True)
+    np.pad({x}, {option}) ; {x}[: {option}] ; np.tril({x}[:1000], {option}) ; np.argsort({x}, {option} - 2, stable=True)
     np.zeros_like(np.median({x}, {option} - 2)) ; np.any({x}, {option} - 2) ; np.arange(0, {option}, {scalar})
 """)
 _OFTEN_REJECTED = _split("""

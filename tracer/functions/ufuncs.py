@@ -160,13 +160,17 @@ def _is_integer_array(value: Any) -> bool:
     return isinstance(value, Array) and value.dtype.kind in "iu"
 
 
-def _has_no_stride(value: Any, shape: Shape) -> bool:
-    """Whether NumPy's inner loop steps through an operand by 0. It gathers runs that fit a buffer twice."""
+def _has_no_stride(value: Any, other: Any, shape: Shape) -> bool:
+    """Whether NumPy's inner loop steps through an operand by 0. It joins short runs in a buffer instead."""
     if not isinstance(value, Array) or not value.shape:
         return True
     moves = [length != 1 and stride != 0 for length, stride in zip(value.shape, value.strides)]
     run = product(shape[len(shape) - moves[::-1].index(True) :] if any(moves) else shape)
-    return run != 1 and (not any(moves) or at_least(run, np.getbufsize() // 2 + 1))
+    if run == 1 or not any(moves):
+        return run != 1
+    # It weighs a longer run against the number of operands that it would copy.
+    worth = run * (3 if isinstance(other, Array) and other.size not in (1, product(shape)) else 2)
+    return at_least(worth, np.getbufsize() + 1) or at_least(worth, product(shape) + 1)
 
 
 def _converted(operands: list[Any], types: Sequence[DType]) -> Iterator[Node]:
@@ -200,7 +204,7 @@ def _loop(
         return [vectorized.call_loop(ufunc, nodes, active, types)]
     if ufunc is np.power:
         # NumPy's loop looks at an exponent that is the same throughout, and its scalars' operators do not.
-        takes_roots = current().reporting.name != "scalar power" and _has_no_stride(operands[1], shape)
+        takes_roots = current().reporting.name != "scalar power" and _has_no_stride(operands[1], operands[0], shape)
         return [_power(nodes[0], nodes[1], takes_roots)]
     if ufunc in COMPARISONS and types[0] != types[1]:
         return [_compare_mixed(ufunc, *nodes)]

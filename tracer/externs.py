@@ -304,6 +304,8 @@ def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants
     parts = ops.as_tuple(example)
     if not all(isinstance(part, np.ndarray | np.generic) for part in parts):
         refuse(f"{name} returns something other than arrays")
+    if name.startswith("fft.") and any(n == 1 != m for n, m in zip(operands[0].shape, parts[0].shape)):
+        refuse("pads an axis of length 1, whose stride then decides the result's order")
     lengths = None if name in _LESSER_LENGTH else _following_lengths(run, operands, constants, parts)
     if lengths is None:
         lengths = [list(part.shape) for part in parts]

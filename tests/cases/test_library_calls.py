@@ -167,3 +167,11 @@ def test_library_call_that_can_raise_on_its_data_is_run(jit, call, error):
         return np.ones_like(call(x, t)) * np.exp(x)
 
     check(jit, f, lambda i: (noise(i, (99, 99)), float(i != 1)), raises={1: error})
+
+
+@pytest.mark.live_mode
+def test_transform_that_pads_an_axis_of_length_one_has_numpys_order(jit):
+    def f(x):
+        return np.fft.rfft(x.reshape(-1, 1, order="F"), 3), x * 2
+
+    assert jit(f)(grid(0, N))[0].strides == f(grid(0, N))[0].strides

@@ -54,7 +54,8 @@ _MOVES = _split("""
     np.roll({x}, {shift}, {axis}) ; np.roll({x}, {shift}, {axes}) ; np.roll({x}, {shift}) ; np.fft.fftshift({x})
     np.pad({x}, {count}, {mode}) ; np.pad({x}, ({bit}, {count}), {mode}) ; np.pad({x}, 1, constant_values=3)
     np.repeat({x}, {count}, {axis}) ; {x}.repeat({count}) ; np.tile({x}, {count}) ; np.tile({x}, (2, {count}))
-    np.tril({x}[:1000], {shift}) ; np.triu({x}[:1000], {shift}) ; np.diag({short}, {shift}) ; np.meshgrid({x}, {vector})[{bit}]
+    np.tril({x}[:1000], {shift}) ; np.triu({x}[:1000], {shift}) ; np.diag({short}, {shift})
+    np.meshgrid({x}, {vector})[{bit}]
 """)
 _GATHERS = _split("""
     {x}[{rows}] ; {x}[..., {columns}] ; {x}[{rows}, ..., {bit}] ; {x}[{rows}, ::-1] ; {x}[[0, -1, 0]]

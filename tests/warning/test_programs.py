@@ -299,3 +299,7 @@ def test_pullback_does_not_warn_again():
     with pytest.warns(RuntimeWarning, match="sqrt"):
         _, pullback = fuse.vjp(lambda x: np.sqrt(x).sum(), np.array([-1.0, 4.0]))
     assert texts(pullback, 1.0) == []
+
+
+def test_integers_that_cancel_still_warn():
+    same_warnings(lambda k: ((k - k) * np.inf, 1 / (k ^ k)), np.arange(N))

@@ -15,8 +15,27 @@ def cofactors(a: Array, *directions: Array) -> Array:
         result[is_regular] = det[is_regular][:, None, None] * np.linalg.inv(a[is_regular]).mT
         is_left &= ~np.isfinite(result).all((-2, -1))
     if is_left.any():
-        result[is_left] = _without_inverse(*(m[is_left].astype(float) for m in (a, *directions))).real
+        left = [m[is_left].astype(float) for m in (a, *directions)]
+        # Scales that suit the matrix could leave a direction badly scaled.
+        result[is_left] = _without_inverse(*left).real if directions else _equilibrated(*left)
     return result
+
+
+def _equilibrated(a: Array) -> Array:
+    """The SVD's error is relative to the largest element, so powers of two first bring each row and column near 1."""
+    exponents = np.where(a == 0, -np.inf, np.frexp(a)[1])
+    rows = _largest(exponents, -1)
+    columns = _largest(exponents - rows, -2)
+    total = rows.sum(-2, keepdims=True) + columns.sum(-1, keepdims=True)
+    return np.asarray(np.ldexp(_without_inverse(np.ldexp(a, -rows - columns)), total - rows - columns))
+
+
+def _largest(exponents: Array, axis: int) -> Array:
+    """A line of zeros counts as the smallest line, so that it magnifies no rounding error."""
+    largest = exponents.max(axis, keepdims=True)
+    is_zero = np.isinf(largest)
+    smallest = largest.min((-2, -1), keepdims=True, where=~is_zero, initial=0)
+    return np.asarray(np.where(is_zero, smallest, largest), np.intc)
 
 
 def _without_inverse(a: Array, *directions: Array) -> Array:

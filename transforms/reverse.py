@@ -144,25 +144,33 @@ class Pass:
             if fraction:
                 # The huge slope goes first: `1 / (1 + exp(-x)) ** 2` underflows long before the gradient does.
                 top, bottom = (Term(b, side) for side in fraction)
-                part = drops.guarded(rule(top, *terms) / bottom, given.test("equal", 0))
-            elif node.op in CHOICES:
+                part = rule(top, *terms) / bottom
+            if node.op in CHOICES:
                 weights = Term(b, used).cast(node.dtype) if used else given.like(1)
                 used = rule(weights, *terms).test("not_equal", 0).node
-            elif is_dropped := self._dropped(node, d, is_guarded):
+            elif is_dropped := self._dropped(node, d):
                 part = drops.guarded(part, is_dropped)
             self._add(arg, Cotangent(part.node, used))
 
-    def _dropped(self, node: g.Map, d: Cotangent, is_guarded: bool) -> Term | None:
+    def _dropped(self, node: g.Map, d: Cotangent) -> Term | None:
         """Where the op's slope must not count, unless it can do no harm."""
         if node.op in FINITE_SLOPES or (node.op == "divide" and _is_plain_factor(node.args[1])):
             return None
-        is_zero = Term(self._builder, d.value).test("equal", 0)
-        if node in self._absorbed or drops.is_norm(node):
+        b = self._builder
+        is_zero = Term(b, d.value).test("equal", 0)
+        is_singular = has_vertical_tangent(node) or node.op in drops.LOGARITHMS
+        if drops.is_norm(node) or (node in self._absorbed and not is_singular):
             return is_zero
+        is_dropped = is_zero if d.may_drop else None
         if d.used and has_vertical_tangent(node) and not self._is_higher_order:
             # A cotangent that only happens to be 0 decides nothing here: `cbrt(x) ** 3` has slope 1 at 0.
-            return Term(self._builder, d.used).apply("invert")
-        return is_zero if is_guarded else None
+            is_dropped = Term(b, d.used).apply("invert")
+        if node not in self._absorbed:
+            return is_dropped
+        # What is absorbed is an infinite value, and not the infinite slope of a root or a logarithm at 0.
+        is_far = Term(b, node.args[0]).test("not_equal", 0).apply("bitwise_or", Term(b, node).test("equal", np.inf))
+        is_absorbed = is_zero.apply("bitwise_and", is_far)
+        return is_absorbed.apply("bitwise_or", is_dropped) if is_dropped else is_absorbed
 
     def _product(self, node: g.Map, d: Cotangent, is_guarded: bool) -> None:
         b, (left, right) = self._builder, node.args
@@ -173,13 +181,16 @@ class Pass:
             if arg not in self._active:
                 continue
             is_contraction = matrices.is_product(node) and isinstance(d.value, g.View)
-            if not is_contraction and (mask := drops.mask_in(b, factor)):
-                used = b.map("bitwise_and", [d.used, mask]) if d.used else mask
-                self._add(arg, Cotangent(given.where(Term(b, mask)).node, used))
+            mask, used = None if is_contraction else drops.mask_in(b, factor), d.used
+            if mask and drops.is_cast_mask(factor):
+                part = given
             elif is_guarded and not _is_plain_factor(factor):
-                self._add(arg, Cotangent(drops.times(given, Term(b, factor)).node, d.used))
+                part = drops.times(given, Term(b, factor))
             else:
-                self._add(arg, Cotangent((given * Term(b, factor)).node, d.used))
+                part = given * Term(b, factor)
+            if mask:
+                part, used = part.where(Term(b, mask)), b.map("bitwise_and", [used, mask]) if used else mask
+            self._add(arg, Cotangent(part.node, used))
 
     def _view(self, node: g.View, d: Cotangent) -> None:
         b, (source,) = self._builder, node.args
@@ -217,7 +228,9 @@ class Pass:
         places = {slot: len(node.args) + k for k, slot in enumerate(slots)}
         totals = {s: forward.builder.input(places[s], inputs[s].dtype, inputs[s].shape) for s in slots}
 
-        absorbed = drops.absorbed_overflows(nodes, (inputs[s] for s in inputs if node.args[s] in self._absorbed))
+        absorbed = drops.absorbed_overflows(
+            nodes, {inputs[s]: self._absorbed[node.args[s]] for s in inputs if node.args[s] in self._absorbed}
+        )
 
         # A cotangent that is zero, or drops nothing, after the last trip may not be so after an earlier one.
         needed = set(finals)

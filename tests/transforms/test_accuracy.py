@@ -286,6 +286,21 @@ def test_determinant_has_three_derivatives_at_every_rank(n):
         np.testing.assert_allclose(ours(a), want, 0, 1e-13 * max(1, abs(want).max()))
 
 
+@pytest.mark.parametrize("rows", [[1, 1, 1], [1e-10, 1, 1e10]])
+@pytest.mark.parametrize("columns", [[1, 1, 1], [1e-10, 1, 1e10]])
+def test_singular_matrix_has_accurate_cofactors_at_any_scale(rows, columns):
+    scales = np.outer(rows, columns)
+    found = fuse.grad(lambda a: np.linalg.det(a))(np.arange(1.0, 10).reshape(3, 3) * scales)
+    np.testing.assert_allclose(found * scales, [[-3, 6, -3], [6, -12, 6], [-3, 6, -3]], 1e-13)
+
+
+@pytest.mark.parametrize("axes", [(0, 1), (1, 0)])
+def test_line_of_zeros_does_not_magnify_the_error_of_small_cofactors(axes):
+    a = np.array([[0.0, 0, 0], [4, 5, 6], [7, 8, 9]]).transpose(axes) * 1e-30
+    found = fuse.grad(lambda a: np.linalg.det(a))(a).transpose(axes)
+    np.testing.assert_allclose(found * 1e60, [[-3, 6, -3], [0, 0, 0], [0, 0, 0]], 0, 1e-13)
+
+
 def test_determinant_that_underflows_has_cofactors():
     found = fuse.grad(lambda a: np.linalg.det(a))(np.array([[1.0, 2], [3, 4]]) * 1e-200)
     np.testing.assert_allclose(found * 1e200, [[4, -3], [-2, 1]], 1e-14)

@@ -226,6 +226,85 @@ def test_square_of_a_norm_is_smooth_at_zero():
     check_gradient(lambda x: np.linalg.norm(x) ** 2 + x.std() ** 2 + x.sum(), np.zeros(3))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", [1.5, 3, 4, 7])
+def test_square_of_any_norm_is_smooth_at_zero(order, dtype):
+    assert fuse.grad(lambda x: np.linalg.norm(x, order) ** 2)(np.zeros(2, dtype)).tolist() == [0, 0]
+
+
+def test_square_of_a_deviation_that_skips_elements_is_smooth_at_zero():
+    for f in (lambda x: np.nanstd(x) ** 2, lambda x: np.std(x, where=x > 0) ** 2):
+        assert fuse.grad(f)(np.array([1, 1, np.nan])).tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda x: 2 * (x > 0) * np.sqrt(x), 0.5),
+        (lambda x: np.sqrt(x) * (1 - (x == 0)), 0.25),
+        (lambda x: np.where(x > 0, 2.0, 0) * np.sqrt(x), 0.5),
+        (lambda x: x * (x > 0) / 2 * np.sqrt(x), 1.5),
+        (lambda x: (2 * (x > 0))[None] * np.sqrt(x + np.zeros((3, 1))), 1.5),
+    ],
+)
+def test_mask_drops_elements_after_arithmetic(f, slope):
+    assert fuse.grad(lambda x: f(x).sum())(np.array([0.0, 4])).tolist() == [0, slope]
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "slope"),
+    [
+        (lambda x: x * np.tanh(np.log1p(np.exp(x))), np.float32(100), 1),
+        (lambda x: x * np.tanh(np.log1p(np.exp(x))), 800.0, 1),
+        (lambda x: x * np.tanh(np.log(1 + np.exp(x))), 800.0, 1),
+        (lambda x: 1 / (1 + 2 / np.exp(x)), -800.0, 0),
+        (lambda x: 1 / (1 + 2 / 10**x), -800.0, 0),
+        (lambda x: np.exp(-1 / x**2), 1e-200, 0),
+        (lambda x: np.exp(-1 / x**4), 0.0, 0),
+        (lambda x: np.exp(-(x**-2)), 1e-200, 0),
+        (lambda x: 1 / (1 + x ** (x - 3)), 0.0, 0),
+        (lambda x: 1 / (1 + x * x) ** 2, 1e200, 0),
+        (lambda x: 1 / (1 + x * x * x), 1e200, 0),
+    ],
+)
+def test_infinity_that_is_flattened_adds_nothing(f, x, slope):
+    assert fuse.grad(lambda x: f(x).sum())(np.array([x])).tolist() == [slope]
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: 1 / np.log1p(np.exp(x)), 800.0),
+        (lambda x: 1 / (1 + 1 / x), 0.0),
+        (lambda x: 1 / (1 + 1 / np.expm1(x)), 0.0),
+        (lambda x: np.tanh(1 / (1 + 1 / x)), 0.0),
+        (lambda x: np.exp(-np.log(1 / x)), 0.0),
+        (lambda x: np.exp(np.log(np.sinh(x))), 0.0),
+        (lambda x: np.tanh(np.cbrt(x / (1 + x)) ** 3), 0.0),
+    ],
+)
+def test_infinity_that_is_not_flattened_enough_does_not_pass_for_a_slope_of_zero(f, x):
+    assert np.isnan(fuse.grad(lambda x: f(x).sum())(np.array([x]))).all()
+
+
+def test_masked_logit_adds_nothing_to_the_slope_of_a_temperature():
+    found = fuse.grad(lambda x: np.exp(x[0] * np.where([False, True], x, -np.inf)).sum())(np.ones(2))
+    np.testing.assert_allclose(found, [np.e, np.e], 1e-15)
+
+
+@pytest.mark.parametrize("scaled", [np.multiply, np.divide])
+@pytest.mark.parametrize(
+    "masked", [lambda x: np.where(KEPT, x, -np.inf), lambda x: x + np.where(KEPT, 0, -np.inf)], ids=["where", "sum"]
+)
+def test_masked_softmax_has_a_slope_in_its_temperature(masked, scaled):
+    def f(x):
+        logits = scaled(masked(x), x[0])
+        weights = np.exp(logits - logits.max())
+        return (weights / weights.sum() * np.arange(6)).sum() + np.logaddexp.accumulate(logits)[-1]
+
+    check_gradient(f, np.linspace(0.5, 2, 6))
+
+
 def test_function_that_drops_nothing_has_no_guards():
     b = GraphBuilder()
     x = b.input(0, F8, (5,))

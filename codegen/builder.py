@@ -83,7 +83,7 @@ class Value:
     __add__, __radd__ = _binary("add", "add", "fadd"), _binary("add", "add", "fadd", True)
     __sub__, __rsub__ = _binary("sub", "sub", "fsub"), _binary("sub", "sub", "fsub", True)
     __mul__, __rmul__ = _binary("mul", "mul", "fmul"), _binary("mul", "mul", "fmul", True)
-    __truediv__, __rtruediv__ = _binary("", "", "fdiv"), _binary("", "", "fdiv", True)
+    _over, __rtruediv__ = _binary("", "", "fdiv"), lambda self, other: self.like(other) / self
     __and__, __or__, __xor__ = _binary("and", "and", ""), _binary("or", "or", ""), _binary("xor", "xor", "")
     __lshift__, __rshift__ = _binary("shl", "shl", ""), _binary("ashr", "lshr", "")
     quotient, remainder = _binary("sdiv", "udiv", ""), _binary("srem", "urem", "")
@@ -183,6 +183,13 @@ class Value:
             return emit(self.dtype, 1, f"extractelement {sources[picks[0] // self.lanes]}, i32 {picks[0] % self.lanes}")
         mask = ", ".join("i32 poison" if pick < 0 else f"i32 {pick}" for pick in picks)
         return emit(self.dtype, len(picks), f"shufflevector {sources[0]}, {sources[1]}, <{len(picks)} x i32> <{mask}>")
+
+    def __truediv__(self, other: Value | float) -> Value:
+        if self.lanes == 2 and self.dtype == F32 and isinstance(other, Value) and other.lanes == 2:
+            # LLVM would fill the register with zeros, whose quotient raises a false flag.
+            low, high = (self.shuffle([k]) / other.shuffle([k]) for k in (0, 1))
+            return low.shuffle([0, 1], high)
+        return self._over(other)
 
     def splat(self, lanes: int) -> Value:
         if self.constant is not None:

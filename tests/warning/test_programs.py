@@ -303,3 +303,14 @@ def test_pullback_does_not_warn_again():
 
 def test_integers_that_cancel_still_warn():
     same_warnings(lambda k: ((k - k) * np.inf, 1 / (k ^ k)), np.arange(N))
+
+
+@pytest.mark.parametrize("rows", [2, 3, 262])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_clean_data_compiles_no_twin(rows, dtype, caplog):
+    fused, x = fuse.jit(lambda x: x / (x.sum(1) / x.max(1))[:, None], strict=True), noise(0, (rows, 1000)).astype(dtype)
+    with caplog.at_level("DEBUG", "fuse"):
+        fused(x)
+        assert "where NumPy warns" not in caplog.text
+        texts(fused, x * 0)
+        assert "where NumPy warns" in caplog.text

@@ -65,7 +65,7 @@ def possible_events(op: str, source: DType, result: DType, constants: Sequence[A
     if op == "cast":
         return _of_cast(source, result)
     if source.kind == "c":
-        return _OF_COMPLEX.get(op, NO_EVENT)
+        return NO_EVENT if on_scalars and op in ORDERINGS else _OF_COMPLEX.get(op, NO_EVENT)
     if op == "spacing" and source.itemsize == 2:
         return Event.OVERFLOW | Event.INVALID
     if source.kind == "f":

@@ -314,3 +314,7 @@ def test_clean_data_compiles_no_twin(rows, dtype, caplog):
         assert "where NumPy warns" not in caplog.text
         texts(fused, x * 0)
         assert "where NumPy warns" in caplog.text
+
+
+def test_complex_scalars_compare_in_silence():
+    same_warnings(lambda z: (z[0] > z[1], z * 2), np.full(N, complex(np.nan, 1)), expected=False)

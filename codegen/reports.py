@@ -184,7 +184,7 @@ def _has_few_values(value: loops.Value, depth: int = 6) -> bool:
     """Whether it may be a constant or a choice among constants, on which LLVM would compute ahead and raise no flag."""
     if isinstance(value, loops.Literal) or value.dtype == BOOL:
         return True
-    if value.dtype.kind in "iu" and isinstance(value, loops.Operation):
+    if value.dtype.kind in "iu" and isinstance(value, loops.Operation) and len(value.args) > 1:
         return True  # LLVM simplifies integers, as in `k - k`.
     if depth > 0 and isinstance(value, loops.Operation | loops.Shuffle):
         return all(_has_few_values(arg, depth - 1) for arg in value.args)

@@ -14,7 +14,8 @@ from fuse.ir.call import Refusal, Trace
 from fuse.ir.graph import Line
 from fuse.ir.program import Failure, Report
 from fuse.ir.warn import only_warning
-from fuse.jitted import Jitted, Method, is_described_by_code
+from fuse.jitted import Jitted, is_described_by_code
+from fuse.method import Method
 from fuse.runtime.dispatcher import MISSED
 from fuse.runtime.loader import LLVM_LOCK
 from fuse.runtime.variant import Note, Variant

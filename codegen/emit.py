@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fuse.codegen.builder import I8, I32, I64, PTR, Function, Value
+from fuse.codegen.builder import F32, F64, I8, I32, I64, PTR, Function, Value
 from fuse.codegen.magnitudes import Magnitudes, divide_by_constant
 from fuse.codegen.reports import Reports, Role
 from fuse.codegen.scalar.apply import apply
@@ -117,6 +117,10 @@ class _Emitter:
             self.constants.add(step)
         elif step.op == "where" and self._is_constant(step.args[0]):
             args[0] = self._hidden(self._real(step.args[0]))
+        elif step.op == "divide" and isinstance(step.args[0], loops.Literal) and step.dtype in (F32, F64):
+            # LLVM may find that the divisor is constant too, and would then divide ahead and raise no flag.
+            numerator = self._real(step.args[0])
+            args[0] = numerator - self.opaque_zero.to(step.dtype).splat(numerator.lanes)
         if step.op == "where":
             self.reports.pin(step.args[1:])
         self.magnitudes.note(step)

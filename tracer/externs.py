@@ -19,7 +19,7 @@ from fuse.tracer.array import Array, Measured, Order, Selection, fresh
 from fuse.tracer.call_sites import extern_sites, filtered, from_users_line, noted
 from fuse.tracer.dispatch import name_of
 from fuse.tracer.known import constant_value, known_number
-from fuse.tracer.layout import order_of, stride_order
+from fuse.tracer.layout import c_order, is_contiguous, order_of, stride_order
 from fuse.tracer.marks import marks
 from fuse.tracer.numbers import Number, Traced
 from fuse.tracer.operands import as_array, as_dtype, from_real
@@ -306,6 +306,8 @@ def _extern(name: str, run: Callable[..., Any], operands: list[Array], constants
         refuse(f"{name} returns something other than arrays")
     if name.startswith("fft.") and any(n == 1 != m for n, m in zip(operands[0].shape, parts[0].shape)):
         refuse("pads an axis of length 1, whose stride then decides the result's order")
+    if name == "pad" and order_of(parts[0]) != c_order(parts[0].ndim) and not is_contiguous(operands[0], "F"):
+        refuse("pads a view with gaps, which NumPy would see as a packed array")
     lengths = None if name in _LESSER_LENGTH else _following_lengths(run, operands, constants, parts)
     if lengths is None:
         lengths = [list(part.shape) for part in parts]

@@ -175,3 +175,8 @@ def test_transform_that_pads_an_axis_of_length_one_has_numpys_order(jit):
         return np.fft.rfft(x.reshape(-1, 1, order="F"), 3), x * 2
 
     assert jit(f)(grid(0, N))[0].strides == f(grid(0, N))[0].strides
+
+
+@pytest.mark.live_mode
+def test_wide_padding_of_a_reversed_fortran_array_is_in_c_order(jit):
+    assert jit(lambda x: (np.pad(x[::-1], 3, "symmetric"), x * 2))(grid(0, (N, 2)).T)[0].flags.c_contiguous

@@ -20,6 +20,7 @@ STATED_LIMITS = (
     "the size of an array depends on a boolean mask",
     "the size of bincount's result depends on data",
     "writes to an array that may overlap another",
+    "pads a view with gaps",
     "flattens a broadcast array in memory order",
 )
 """The only reasons for which a program that NumPy accepts may be refused."""

@@ -318,3 +318,9 @@ def test_clean_data_compiles_no_twin(rows, dtype, caplog):
 
 def test_complex_scalars_compare_in_silence():
     same_warnings(lambda z: (z[0] > z[1], z * 2), np.full(N, complex(np.nan, 1)), expected=False)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_constant_divided_by_what_llvm_knows_to_be_zero(dtype):
+    same_warnings(lambda x: 1 / (x + 0j).imag, np.ones(8, dtype))
+    same_warnings(lambda k: np.dtype(dtype).type(3) / k[k < 0].sum(), np.ones(5, "u4"))

@@ -268,3 +268,8 @@ def test_import_from_a_zip(tmp_path):
             for path in (Path(folder, name) for name in names if name.endswith(".py")):
                 archive.write(path, path.relative_to(ROOT))
     assert outcome("import fuse; assert 'fuse.zip' in fuse.__file__", tmp_path, tmp_path / "fuse.zip") == COMPILES
+
+
+@pytest.mark.parametrize("module", ["tracer.outside", "tracer.shadows", "tracer.trace", "live.frames", "live.session"])
+def test_module_in_an_import_cycle_can_come_first(module):
+    subprocess.run([sys.executable, "-c", f"import fuse.{module}"], check=True, cwd=ROOT)

@@ -15,7 +15,6 @@ import numpy as np
 
 from fuse.internals import NAMED_TUPLE_FIELD
 from fuse.ir.call import Held, Source
-from fuse.tracer import calls, membrane, proxy
 from fuse.tracer.decorated import Decorated
 from fuse.tracer.numbers import Number, Traced, kind_of, pin
 from fuse.tracer.recording import attempt, current, refuse, reject
@@ -374,3 +373,7 @@ class Super(Object):
         found = membrane.read(super, self._start, current().held(self._start), owner)
         method = membrane.admit(*membrane.read(getattr, *found, name))
         return membrane.lift(Method(functools.partial(method, self._instance)))
+
+
+# Last, because these import this module in turn, and one of them derives from `Object`.
+from fuse.tracer import calls, membrane, proxy  # noqa: E402

@@ -11,7 +11,8 @@ import numpy as np
 
 from fuse.ir.call import Holds, IsArray, Trace
 from fuse.ir.graph import CallSite, Graph, Node
-from fuse.ir.index import MAX_GROWTH, Counter, Expr, Symbol, estimate
+from fuse.ir.index import Counter, Expr, Symbol, estimate
+from fuse.ir.overflow import MAX_GROWTH
 from fuse.ir.program import Program
 from fuse.ir.target import Target
 from fuse.runtime import disk_cache

@@ -9,7 +9,8 @@ from fuse.fusion.mutation import targets
 from fuse.ir import graph as g
 from fuse.ir import ops
 from fuse.ir.builder import MAX_INDEX_COMPLEXITY, uniform_value
-from fuse.ir.index import ANY_LENGTH, Axis, Index, atoms, complexity, compose_within, estimate, product
+from fuse.ir.index import Axis, Index, atoms, complexity, estimate, product
+from fuse.ir.overflow import ANY_LENGTH, compose_within
 from fuse.ir.stage import is_ordered
 
 KEEPING_COST = 9

@@ -24,7 +24,6 @@ from fuse.ir.index import (
     Shape,
     clamp,
     compose,
-    compose_within,
     dense_strides,
     dot,
     estimate,
@@ -32,6 +31,7 @@ from fuse.ir.index import (
     product,
     stride,
 )
+from fuse.ir.overflow import compose_within
 from fuse.ir.program import Buffer, Call, Check, Repeated, Window
 from fuse.ir.stage import Body, Choose, Compute, Load, Position, Stage, Stages, Step
 

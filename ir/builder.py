@@ -30,21 +30,10 @@ from fuse.ir.graph import (
     Scatter,
     View,
 )
-from fuse.ir.index import (
-    ANY_LENGTH,
-    Counter,
-    Index,
-    Shape,
-    complexity,
-    compose_within,
-    dense_strides,
-    dot,
-    positions,
-    product,
-    total,
-)
+from fuse.ir.index import Counter, Index, Shape, complexity, dense_strides, dot, positions, product, total
 from fuse.ir.interpret_events import raised_events
 from fuse.ir.ops import BOOL, INT64, DType
+from fuse.ir.overflow import ANY_LENGTH, compose_within
 
 N = TypeVar("N", bound=Node)
 

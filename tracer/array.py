@@ -12,8 +12,9 @@ import numpy as np
 from fuse.ir.builder import uniform_value
 from fuse.ir.call import Source
 from fuse.ir.graph import Input, Node
-from fuse.ir.index import Index, Shape, compose_within, dense_strides, hint, positions, product
+from fuse.ir.index import Index, Shape, dense_strides, hint, positions, product
 from fuse.ir.ops import DType
+from fuse.ir.overflow import compose_within
 from fuse.tracer.call_sites import scattered
 from fuse.tracer.dispatch import call
 from fuse.tracer.numbers import Traced

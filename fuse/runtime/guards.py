@@ -10,7 +10,8 @@ import numpy as np
 from fuse import internals
 from fuse.internals import ALIGNED, PAYLOAD, WRITEABLE
 from fuse.ir.call import Apply, Binds, Disjoint, Equals, Guard, HasType, Held, Holds, Is, IsArray
-from fuse.ir.index import MAX_BOUND_INT, Index, Symbol, is_nonnegative, maximum, minimum, product, terms, total
+from fuse.ir.index import Index, Symbol, is_nonnegative, maximum, minimum, product, terms, total
+from fuse.ir.overflow import MAX_BOUND_INT
 from fuse.runtime import capi
 from fuse.runtime.arrays import has_layout
 from fuse.runtime.assembler import Assembler, Operand

@@ -12,7 +12,6 @@ from fuse.ir.index import (
     Symbol,
     bounds,
     clamp,
-    compose_within,
     dense_strides,
     dot,
     find_cut,
@@ -25,6 +24,7 @@ from fuse.ir.index import (
     product,
 )
 from fuse.ir.interpret_graph import concrete, index_values
+from fuse.ir.overflow import compose_within
 
 S, T = Symbol("s", 20, 2).expr, Symbol("t", 30, 3).expr
 K = Counter("k", S, 0).expr

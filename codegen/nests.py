@@ -124,7 +124,7 @@ class NestWriter:
             work.conditions() if is_vector else (c.test for c in work.choices() if not _is_border(c, work, axis))
         )
         cut = find_cut(axis, conditions) if depth else None
-        if cut is None or sum(not _is_ordered(cut, other) for other in find_cuts(axis, conditions)) > MAX_UNORDERED:
+        if cut is None or sum(not _can_compare(cut, other) for other in find_cuts(axis, conditions)) > MAX_UNORDERED:
             yield loop, work
             return
         before = loop._replace(axis=Axis(axis.number, cut, axis.start), stop=minimum(loop.stop, cut), least=0)
@@ -283,7 +283,7 @@ class NestWriter:
         return result
 
 
-def _is_ordered(first: Index, second: Index) -> bool:
+def _can_compare(first: Index, second: Index) -> bool:
     return is_nonnegative(first - second) or is_nonnegative(second - first)
 
 

@@ -11,14 +11,9 @@ from fuse.codegen.lower import lower
 from fuse.codegen.machine import compile_assembly
 from fuse.codegen.magnitudes import _exact_reciprocal
 from fuse.ir import loops
+from fuse.ir.loops import instructions
 from fuse.ir.target import current_target
 from tests.differential import grid, noise, same
-
-
-def instructions(body):
-    for step in body:
-        yield step
-        yield from instructions(step.body) if isinstance(step, loops.For) else ()
 
 
 def compiled(f, *args, **tolerance):
